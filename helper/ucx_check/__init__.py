@@ -1,0 +1,4 @@
+"""ucx-py-check: which UCX a binding loads, and whether data moves through it.
+
+It runs in the binding's Python (3.8 or later), on its standard library alone.
+"""
