@@ -1,0 +1,99 @@
+"""The edits that make a published UCX-Py release build against the spec's UCX, and only that."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import List, NamedTuple, Optional
+
+
+class EditError(Exception):
+    """The source is not laid out as its release is known to be."""
+
+
+class Edit(NamedTuple):
+    path: str
+    pattern: str
+    replacement: str
+    purpose: str
+
+
+def _within(version: str, first: int, last: Optional[int] = None) -> bool:
+    minor = int(version.split(".")[1])
+    return first <= minor and (last is None or minor <= last)
+
+
+def edits_for(version: str, ucx_include_dir: str) -> List[Edit]:
+    edits = []
+    if _within(version, 16, 19):
+        purpose = "listen on UCX 1.11 and later, which have no sockcm"
+        edits.append(Edit("ucp/__init__.py", r'"sockcm"', '"rdmacm,tcp,sockcm"', purpose))
+    if _within(version, 20, 24):
+        purpose = "read the version header of the spec's UCX"
+        edits.append(Edit("setup.py", r"include_dirs\[0\]", ascii(ucx_include_dir), purpose))
+    if _within(version, 20):
+        purpose = "survive the warnings that UCX 1.18 and later cause"
+        edits.append(Edit("setup.py", r'"-Werror"', '"-Wno-error"', purpose))
+    if _within(version, 38):
+        purpose = "keep a libucx wheel from replacing the linked UCX"
+        # Both files go on to use the module unless its import raises.
+        refusal = 'raise ModuleNotFoundError("this build is bound to the UCX of its Spack spec")'
+        statement = r"(?<=[ \t])import libucx(?=[ \t]*$)"
+        for path in ("setup.py", "ucp/__init__.py"):
+            edits.append(Edit(path, statement, refusal, purpose))
+    if _within(version, 39):
+        purpose = "use a build backend that Spack has"
+        backend = r"rapids_build_backend\.build\b"
+        edits.append(Edit("pyproject.toml", backend, "setuptools.build_meta", purpose))
+    return edits
+
+
+def stray_directories(version: str) -> List[str]:
+    """Directories that would be installed as top-level packages, and collide in views."""
+    strays = ["docs", "examples"] if _within(version, 29) else []
+    return strays + (["debug-tests"] if _within(version, 29, 35) else [])
+
+
+def apply(edit: Edit, tree: Path) -> None:
+    path = tree / edit.path
+    text = path.read_text(encoding="utf-8") if path.is_file() else ""
+    matches = [
+        match
+        for match in re.finditer(edit.pattern, text, re.MULTILINE)
+        if not text[: match.start()].rpartition("\n")[2].lstrip().startswith("#")
+    ]
+    if len(matches) != 1:
+        raise _unexpected(
+            f"The edit to {edit.path} that lets UCX-Py {edit.purpose} must match exactly once, "
+            f"but /{edit.pattern}/ matches {len(matches)} times."
+        )
+    start, end = matches[0].span()
+    # A new file, in case this one is a link into the user's tree.
+    path.unlink()
+    path.write_text(text[:start] + edit.replacement + text[end:], encoding="utf-8")
+
+
+def _unexpected(finding: str) -> EditError:
+    return EditError(
+        f"{finding}\nThis source differs from the published release. Check the archive or the "
+        "`spack develop` tree; for a new release, revise helper/ucx_recipe/source_edits.py."
+    )
+
+
+def prepare(source: str, destination: str, version: str, ucx_include_dir: str) -> None:
+    """Copy `source` to `destination`, which must not exist, and edit the copy."""
+    strays = stray_directories(version)
+    for name in strays:
+        if not Path(source, name).is_dir():
+            raise _unexpected(
+                f"UCX-Py {version} has a {name}/ to leave out, but {source} has not."
+            )
+    # A developer's build/ may hold objects that were compiled against another UCX.
+    left_out = strays + ["build"]
+    shutil.copytree(
+        source,
+        destination,
+        symlinks=True,
+        ignore=lambda directory, _: left_out if directory == source else [],
+    )
+    for edit in edits_for(version, ucx_include_dir):
+        apply(edit, Path(destination))

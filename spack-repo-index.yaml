@@ -1,0 +1,3 @@
+repo_index:
+  paths:
+    - repos
