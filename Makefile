@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV := .build/venv
+DEMO_VENV := .build/demo/venv
+
+# Handed over as text, which neither make nor the shell expands.
+override SPEC := $(value SPEC)
+export SPEC
+
+.PHONY: install demo test sweep lint digest benchmark
+
+install:
+	@$(PYTHON) deploy/install.py
+
+demo: $(DEMO_VENV)/ready
+	@$(DEMO_VENV)/bin/python examples/demo.py .build/demo
+
+test: $(VENV)/ready
+	$(VENV)/bin/python -m pytest -m "not sweep" $(PYTEST_ARGS)
+
+sweep: $(VENV)/ready
+	$(VENV)/bin/python -m pytest -m sweep $(PYTEST_ARGS)
+
+lint: $(VENV)/ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy helper ci deploy examples
+	for recipe in repos/packages/*/package.py; do \
+	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done
+	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.6- --violations \
+	  repos helper/ucx_paths.py helper/ucx_recipe deploy
+	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.8- --violations helper examples
+
+digest:
+	$(PYTHON) helper/ucx_recipe/digest.py
+
+benchmark:
+	$(PYTHON) ci/solve_time.py
+
+$(VENV)/ready: ci/requirements.txt
+$(DEMO_VENV)/ready: examples/requirements.txt
+$(VENV)/ready $(DEMO_VENV)/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@

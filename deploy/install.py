@@ -1,0 +1,167 @@
+"""`make install`: installs py-ucx-py under .build/, writes its module and checks it.
+
+Spack's configuration is read, for the site's externals, compilers and mirrors, and never written.
+Like Spack, this runs on Python 3.6.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Dict, List, Mapping, Optional
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+BUILD = CHECKOUT / ".build"
+ENVIRONMENT = BUILD / "install/environment"
+MODULES = BUILD / "install/modules"
+
+PACKAGE = "py-ucx-py"
+SPACK_URL = "https://github.com/spack/spack.git"
+SPACK_TAG = "v1.1.1"
+REACH_TIMEOUT = 10
+
+
+class Failure(Exception):
+    pass
+
+
+def complete_spec(text: str) -> str:
+    """People leave out the name (`@0.40.0 ~rdma`), and the @ with it (`0.40.0`)."""
+    text = " ".join(text.split())
+    if re.match(r"(\w+\.)?" + PACKAGE + r"(?![\w-])", text):
+        return text
+    if re.match(r"v?\d", text):
+        return f"{PACKAGE}@{text.lstrip('v')}"
+    if not text or re.match(r"[@+~^%]|\w+:?=", text):
+        return f"{PACKAGE} {text}".strip()
+    raise Failure(
+        f"SPEC={text!r} is not a spec of {PACKAGE}. Try SPEC='{PACKAGE}@0.44.0 ^ucx@1.19'."
+    )
+
+
+def users_spack(environ: Mapping[str, str]) -> Optional[str]:
+    root = environ.get("SPACK_ROOT")
+    if not root:
+        return shutil.which("spack", path=environ.get("PATH"))
+    command = os.path.join(root, "bin", "spack")
+    if not os.access(command, os.X_OK):
+        raise Failure(f"SPACK_ROOT is {root}, which has no bin/spack. Correct it, or unset it.")
+    return command
+
+
+def cloned_spack() -> str:
+    clone = BUILD / f"spack-{SPACK_TAG}"
+    if not clone.exists():
+        print(f"==> No Spack on PATH or in SPACK_ROOT: cloning {SPACK_TAG}", flush=True)
+        # Renamed when whole, so that an interrupted clone is not taken for a Spack.
+        partial = BUILD / "spack-partial"
+        shutil.rmtree(str(partial), ignore_errors=True)
+        probe = ["git", "ls-remote", "--exit-code", SPACK_URL, SPACK_TAG]
+        fetch = ["git", "clone", "--quiet", "--depth=1", "--branch", SPACK_TAG, SPACK_URL]
+        try:
+            subprocess.run(probe, check=True, timeout=REACH_TIMEOUT, stdout=subprocess.DEVNULL)
+            subprocess.run([*fetch, str(partial)], check=True)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise Failure(
+                f"Cannot download Spack {SPACK_TAG} from {SPACK_URL} ({error}).\n"
+                "Set https_proxy, or bring a Spack here and put it on PATH or in SPACK_ROOT."
+            ) from None
+        partial.rename(clone)
+    return str(clone / "bin/spack")
+
+
+def write_environment(spec: str) -> None:
+    ENVIRONMENT.mkdir(parents=True, exist_ok=True)
+    # The second colon keeps the user's module settings and directories out of this install.
+    modules = (CHECKOUT / "deploy/modules.yaml").read_text().replace("default:", "default::", 1)
+    (ENVIRONMENT / "modules.yaml").write_text(modules)
+    manifest = {
+        "specs": [spec],
+        "view": False,
+        "include": ["modules.yaml"],
+        "modules": {"default": {"roots": {"tcl": str(MODULES)}}},
+        # Reusing the root would hide a changed recipe. Upstream packages have no module here.
+        "concretizer": {"reuse": "dependencies"},
+        "upstreams:": {},
+        "config": {
+            "install_tree": {"root": str(BUILD / "install/store")},
+            "build_stage:": [str(BUILD / "install/stage")],
+            "source_cache": str(BUILD / "install/sources"),
+        },
+    }
+    # JSON is YAML, and keeps any spec or path as text.
+    text = json.dumps({"spack": manifest}, indent=2, ensure_ascii=False)
+    (ENVIRONMENT / "spack.yaml").write_text(text + "\n", encoding="utf-8")
+
+
+class Spack:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ: Dict[str, str] = dict(environ)
+        self.environ.pop("SPACK_ENV", None)
+        command = users_spack(environ)
+        if command is None:
+            command = cloned_spack()
+            self.environ.setdefault("SPACK_USER_CACHE_PATH", str(BUILD / "spack-cache"))
+        self.command: List[str] = [command, "--env-dir", str(ENVIRONMENT)]
+
+    def run(self, *arguments: str, remedy: str = "", capture: bool = False) -> str:
+        result = subprocess.run(
+            [*self.command, *arguments],
+            env=self.environ,
+            stdout=subprocess.PIPE if capture else None,
+            encoding="utf-8",
+        )
+        if result.returncode:
+            raise Failure(f"`spack {' '.join(arguments)}` failed, as shown above. {remedy}")
+        return (result.stdout or "").strip()
+
+
+def install(spec: str, spack: Spack) -> None:
+    write_environment(spec)
+    reach = (
+        "If a download is out of reach, set https_proxy; docs/installing.md says what to bring "
+        "to a host with no network."
+    )
+    spack.run("repo", "add", str(CHECKOUT / "repos"), remedy=reach)
+    spack.run("concretize", "--force", remedy="If the spec was refused, change SPEC. " + reach)
+
+    # Every source is fetched before the first build, so that a missing one shows at once.
+    unreachable = (
+        "The download named there is out of reach. Set https_proxy, or copy the file into a "
+        "mirror and name that with `spack mirror add` (see docs/installing.md)."
+    )
+    spack.run("fetch", "--missing", remedy=unreachable)
+    spack.run("install", "--fail-fast")
+    spack.run("module", "tcl", "refresh", "--yes-to-all")
+
+    loaded = spack.run("load", "--sh", PACKAGE, capture=True)
+    if subprocess.run(["sh", "-c", loaded + "\nexec ucx-py-check"], env=spack.environ).returncode:
+        raise Failure(f"{PACKAGE} is installed, but fails its check on this host.")
+
+    module = spack.run("module", "tcl", "find", PACKAGE, capture=True)
+    load = " ".join(map(shlex.quote, [*spack.command, "load", "--sh", PACKAGE]))
+    print(f'\nWithout modules:\n  eval "$({load})"')
+    print(f"With modules:\n  module use {shlex.quote(str(MODULES))}\n  module load {module}")
+
+
+def main() -> None:
+    try:
+        if re.search(r"[\s,:$]", str(CHECKOUT)):
+            raise Failure(
+                f"Spack cannot build under {str(CHECKOUT)!r}. Move the checkout to a path with no "
+                "space, comma, colon or dollar sign."
+            )
+        spec = complete_spec(os.environ.get("SPEC", ""))
+        install(spec, Spack(os.environ))
+    except Failure as failure:
+        sys.exit(f"make install: {failure}")
+    except KeyboardInterrupt:
+        sys.exit("make install: interrupted. Run it again to go on.")
+
+
+if __name__ == "__main__":
+    main()

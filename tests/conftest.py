@@ -1,0 +1,80 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.bindings import Binding
+from support.commands import lacking
+from support.downloads import WORK, wheel_ucx
+from support.probes import NEW
+from support.spack_site import Site, find_spack
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="fail a test that lacks Spack or another tool, instead of skipping it",
+    )
+    parser.addoption(
+        "--spack",
+        action="append",
+        metavar="COMMAND",
+        help="a Spack to test on, once for each (default: SPACK_ROOT's, or the one on PATH)",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "spack" in metafunc.fixturenames and (commands := metafunc.config.getoption("--spack")):
+        metafunc.parametrize("spack", commands, indirect=True, scope="session")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spack" in item.fixturenames:
+            item.add_marker("spack")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason.startswith("needs "):
+            report.outcome, report.longrepr = "failed", f"--no-skips: this test {reason}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def scratch(request):
+    """Like tmp_path, but for the whole run, and open to the non-root user of the module tests."""
+    umask = os.umask(0o022)
+    WORK.mkdir(parents=True, exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix="run-", dir=WORK))
+    directory.chmod(0o755)
+    yield directory
+    os.umask(umask)
+    if not request.session.testsfailed:
+        shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def spack(request):
+    command = getattr(request, "param", None) or find_spack()
+    if not command:
+        lacking("Spack, on PATH or in SPACK_ROOT")
+    return command
+
+
+@pytest.fixture(scope="session")
+def site(spack, scratch):
+    return Site(spack, Path(tempfile.mkdtemp(prefix="site-", dir=scratch)))
+
+
+@pytest.fixture(scope="session")
+def binding(tmp_path_factory):
+    """The stand-in for 0.44, on UCX 1.20.1, with the check installed."""
+    directory = tmp_path_factory.mktemp("binding")
+    return Binding(directory, "0.44.0", wheel_ucx(NEW)).install(notes=["A note from the build."])

@@ -1,0 +1,112 @@
+"""A site's own UCX: truly declared, falsely declared, and not declared at all."""
+
+import json
+
+import pytest
+
+import ucx_paths
+from support import downloads
+from support.modules import in_module_shell
+from support.probes import NEW
+from support.spack_site import RDMA, external
+
+
+def notes(environment):
+    result = in_module_shell("lmod", environment, "ucx-py-check --json")
+    return " ".join(json.loads(result.stdout)["notes"])
+
+
+def assert_stopped_before_compiling(environment, *phrases):
+    result = environment.install(status=1)
+    for phrase in phrases:
+        assert phrase in result.output
+    assert environment.prefix() is None
+    assert not list(environment.directory.rglob("ucx_api.c"))
+
+
+@pytest.fixture(scope="session")
+def plain_ucx(on_spack_built_ucx):
+    """No threads and no InfiniBand."""
+    return ucx_paths.find_ucx(on_spack_built_ucx.prefix("ucx"))
+
+
+def test_case_12_false_version_and_features_stop_the_install(site, plain_ucx):
+    declared = external(f"ucx@1.19.0+thread_multiple{RDMA}", plain_ucx.prefix)
+    assert_stopped_before_compiling(
+        site.binding(site.newest, declared),
+        "the spec says: ucx@1.19.0+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs",
+        f"on disk:       ucx@{plain_ucx.version}\n",
+        "py-ucx-py~rdma~thread_multiple",
+    )
+
+
+def test_a_false_feature_alone_stops_the_install(site):
+    declared = external(f"ucx@1.20+thread_multiple{RDMA}", downloads.wheel_ucx(NEW))
+    assert_stopped_before_compiling(
+        site.binding(site.newest, declared),
+        "It lacks dc, mlx5_dv, rc, rdmacm, ud, verbs.",
+        f"`spec: ucx@{NEW}+cma+cuda+thread_multiple`",
+    )
+
+
+def test_a_false_hwloc_version_stops_the_install(site, wheel_external):
+    site.require_old_python()
+    hwloc = ucx_paths.find_hwloc(downloads.system_hwloc())
+    packages = {"hwloc": external("hwloc@1.11.13", hwloc.prefix)}
+    assert_stopped_before_compiling(
+        site.binding("0.17.0 ~rdma", wheel_external, packages=packages),
+        "the spec says: hwloc@1.11.13",
+        f"on disk:       hwloc@{hwloc.version}",
+    )
+
+
+def test_a_prefix_with_no_ucx_is_not_replaced_by_another(site):
+    empty = site.directory("empty")
+    declared = external(f"ucx@{NEW}+thread_multiple", empty)
+    environment = site.binding(f"{site.newest} ~rdma", declared)
+    assert_stopped_before_compiling(environment, f"{empty} holds no UCX", "packages.yaml")
+
+
+def test_a_prefix_that_the_wrapper_would_split_is_refused(site):
+    prefix = site.directory("spaced") / "vendor ucx"
+    prefix.symlink_to(downloads.wheel_ucx(NEW))
+    declared = external(f"ucx@{NEW}+thread_multiple", prefix)
+    environment = site.binding(f"{site.newest} ~rdma", declared)
+    assert_stopped_before_compiling(environment, "Make a symbolic link with no space")
+
+
+def test_case_13_no_thread_support_installs_and_is_reported(site, plain_ucx):
+    declared = external(f"ucx@{plain_ucx.version}~thread_multiple~verbs", plain_ucx.prefix)
+    environment = site.binding("0.39.2", declared)
+    variants = environment.node("py-ucx-py")["parameters"]
+    assert (variants["thread_multiple"], variants["rdma"]) == (False, False)
+    environment.install()
+    assert "no thread support" in notes(environment)
+    assert "no InfiniBand" in notes(environment)
+
+
+def test_an_external_with_no_variants_installs_and_its_owner_is_told(site):
+    ucx = ucx_paths.find_ucx(downloads.system_ucx())
+    environment = site.binding("0.34.0", external(f"ucx@{ucx.version}", ucx.prefix))
+    # Up to 1.0 the solver credits an external with whatever is asked of it.
+    assert environment.node("py-ucx-py")["parameters"]["rdma"] == (site.version < (1, 1))
+    output = environment.install().output
+    advice = f"`spec: ucx@{ucx.version}+cma+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs`"
+    assert advice in notes(environment)
+    assert "no InfiniBand" not in notes(environment)
+    assert advice in " ".join(output.split())
+
+
+def test_a_buildable_external_with_no_variants_is_passed_over_from_1_1(site):
+    bare = external(f"ucx@{NEW}", downloads.wheel_ucx(NEW), buildable=True)
+    ucx = site.environment("py-ucx-py", packages={"ucx": bare}).node("ucx")
+    assert ("external" in ucx) == (site.version < (1, 1))
+
+
+def test_the_owner_learns_that_an_external_was_passed_over(site, source_ucx, on_spack_built_ucx):
+    unused = external(f"ucx@{NEW}", downloads.wheel_ucx(NEW), buildable=True)
+    options = {**source_ucx, "ucx": {**source_ucx["ucx"], **unused}}
+    environment = site.binding("0.37.0 ~rdma ~thread_multiple", **options)
+    environment.install()
+    assert f"has an external UCX (ucx@{NEW}), but Spack chose its own" in notes(environment)
+    assert f"`spec: ucx@{NEW}+cma+cuda+thread_multiple`" in notes(environment)

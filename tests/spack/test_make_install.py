@@ -1,0 +1,60 @@
+"""`make install` with a real Spack, whose configuration offers the stand-in."""
+
+import shutil
+
+import pytest
+
+from support.commands import BARE_ENV, isolated
+from support.modules import startup_file
+from support.probes import NEW
+from support.spack_site import copy_checkout, write_yaml
+
+
+def contents(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def make_install(site, wheel_external):
+    directory = site.directory("make-install")
+    checkout = copy_checkout(directory / "checkout")
+    config = shutil.copytree(site.user_config, directory / "config")
+    (directory / "bin").mkdir()
+    (directory / "bin/spack").symlink_to(shutil.which(site.command))
+    environ = {**site.environ, "SPACK_USER_CONFIG_PATH": str(config)}
+    environ.update(PATH=f"{directory}/bin:{environ['PATH']}", SPACK_ROOT="")
+
+    def make(spec, mirrors, **options):
+        settings = site.settings({**site.python_externals, "ucx": wheel_external}, mirrors)
+        settings["config"] = {"checksum": False}
+        settings["modules"] = {"default": {"enable": ["tcl"], "roots": {"tcl": str(config / "m")}}}
+        for section, content in settings.items():
+            write_yaml(config / f"site/{section.rstrip(':')}.yaml", {section: content})
+        shutil.copytree(config / "site", config, dirs_exist_ok=True)
+        before = contents(config)
+        command = ["make", "install", f"SPEC={spec}"]
+        result = isolated(*command, cwd=checkout, env=environ, timeout=1800, **options)
+        assert contents(config) == before
+        return result
+
+    return make
+
+
+def test_installs_checks_and_prints_lines_that_work(site, make_install):
+    mirrors = [site.standin_mirror("0.41.0"), site.sdist_mirror]
+    output = make_install("@0.41.0 ~rdma", mirrors).stdout
+    assert "echoed and verified" in output
+    without, _, use, load = output.splitlines()[-4:]
+    assert load.startswith(f"  module load py-ucx-py/0.41.0-ucx{NEW}-")
+    script = f'source "$0"\n{use}\n{load}\nucx-py-check'
+    assert "OK" in isolated("bash", "-c", script, startup_file("lmod"), env=BARE_ENV).stdout
+    assert "OK" in isolated("bash", "-c", without + "\nucx-py-check", env=site.environ).stdout
+    # A second run finds everything done.
+    assert make_install("@0.41.0 ~rdma", mirrors).stdout.splitlines()[-1] == load
+
+
+def test_names_a_download_that_is_out_of_reach_before_it_builds(site, make_install):
+    result = make_install("0.41.0 ~rdma", [site.sdist_mirror], status=2)
+    assert "https://github.com/rapidsai/ucx-py/archive/v0.41.00.tar.gz" in result.stderr
+    assert "spack mirror add" in result.stderr
+    assert "[+]" not in result.output

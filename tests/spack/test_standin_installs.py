@@ -1,0 +1,190 @@
+"""The real recipe, over the stand-in, with decoys wherever a UCX can lie."""
+
+import json
+import shutil
+
+import pytest
+
+import ucx_paths
+from support import downloads
+from support.commands import BARE_ENV, NAMESPACE_ADDRESS, isolated, run, with_mount
+from support.modules import SYSTEMS, in_module_shell
+from support.probes import NEW, OLD, PROBE, assert_bound_to
+from support.spack_site import copy_checkout, external
+from support.standin import lay_out
+
+
+def decoys():
+    old = downloads.wheel_ucx(OLD)
+    return {
+        "LD_LIBRARY_PATH": str(old / "lib"),
+        "PYTHONPATH": str(old.parent),
+        "CPATH": str(old / "include"),
+        "UCX_HOME": str(old),
+    }
+
+
+def probe(environment, system="lmod", environ=()):
+    script = 'python3 -c "$PROBE"'
+    result = in_module_shell(system, environment, script, {"PROBE": PROBE, **dict(environ)})
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def check(environment, system="lmod", environ=(), status=0):
+    result = in_module_shell(system, environment, "ucx-py-check --json", environ, status=status)
+    return json.loads(result.stdout)
+
+
+def assert_works(environment, ucx, hwloc=None):
+    """Cases 7, 8, 10 and 16: in an empty shell and among decoys, as an ordinary user."""
+    for system, environ in zip(SYSTEMS, ({}, decoys())):
+        assert_bound_to(probe(environment, system, environ), ucx, hwloc)
+        report = check(environment, system, environ)
+        assert report["ok"]
+        assert report["ucx_version"] == report["built_against"]["version"] == ucx.version
+        assert len(report["libraries"]) == 4 + bool(hwloc)
+        assert report["transfer"]["address"] == NAMESPACE_ADDRESS
+    (site_packages,) = environment.prefix().glob("lib*/python*/site-packages")
+    installed = {path.name for path in site_packages.iterdir() if "-info" not in path.name}
+    assert installed == {"ucp", "ucx_check"}
+
+
+@pytest.mark.parametrize(
+    "spec, layout",
+    [
+        ("0.16.0 ~rdma", "moved"),
+        ("0.22.0", "usr"),
+        ("0.27.0 ~rdma", "lib64"),
+        ("0.30.0 ~rdma", "moved"),
+    ],
+)
+def test_older_era_installs_loads_and_moves_data(site, request, spec, layout):
+    if layout == "usr":
+        declared = request.getfixturevalue("system_external")
+    else:
+        prefix = downloads.lib64_ucx(NEW) if layout == "lib64" else downloads.wheel_ucx(NEW)
+        declared = external(f"ucx@{NEW}+thread_multiple", prefix)
+    site.require_old_python()
+    hwloc = ucx_paths.find_hwloc(downloads.system_hwloc()) if spec < "0.25" else None
+    packages = {"hwloc": external(f"hwloc@{hwloc.version}", hwloc.prefix)} if hwloc else {}
+    environment = site.binding(spec, declared, packages=packages)
+    environment.install(environ=decoys())
+    assert_works(environment, ucx_paths.find_ucx(declared["externals"][0]["prefix"]), hwloc)
+
+
+def test_0_38_on_a_ucx_that_spack_built(on_spack_built_ucx):
+    assert_works(on_spack_built_ucx, ucx_paths.find_ucx(on_spack_built_ucx.prefix("ucx")))
+
+
+@pytest.mark.sweep
+def test_default_variants_on_a_ucx_that_spack_built(site, source_ucx):
+    environment = site.binding("0.38.0", **source_ucx)
+    environment.install()
+    ucx = ucx_paths.find_ucx(environment.prefix("ucx"))
+    assert_works(environment, ucx)
+    present = {feature for feature, has in ucx_paths.feature_evidence(ucx).items() if has}
+    assert present == {"verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv", "thread_multiple"}
+    assert check(environment)["notes"] == []
+
+
+@pytest.fixture(scope="session")
+def newest(site, wheel_external):
+    """Installed from a checkout that is then taken away, with the decoys let into the build."""
+    checkout = copy_checkout(site.directory("checkout") / "gone")
+    environment = site.binding(f"{site.newest} ~rdma", wheel_external, repo=checkout / "repos")
+    environment.install("--dirty", "--test=root", environ=decoys())
+    shutil.rmtree(checkout / "helper")
+    return environment
+
+
+def test_newest_era_needs_nothing_from_the_checkout(newest):
+    assert_works(newest, ucx_paths.find_ucx(downloads.wheel_ucx(NEW)))
+
+
+def test_install_time_test_moves_data(newest):
+    log = (newest.prefix() / ".spack/install-time-test-log.txt").read_text()
+    assert "echoed and verified" in log
+
+
+def test_spack_test_run_moves_data(newest):
+    newest.spack("test", "run", "--alias", "good", "py-ucx-py")
+    assert "echoed and verified" in newest.spack("test", "results", "--logs", "good").output
+
+
+def test_spack_test_run_fails_when_no_data_moves(newest):
+    result = newest.spack("test", "run", "py-ucx-py", environ={"UCX_TLS": "self"}, status=1)
+    assert "test_check" in result.output or "1 failed" in result.output
+
+
+def test_spack_load_puts_the_check_on_path(newest):
+    loaded = newest.spack("load", "--sh", "py-ucx-py", environ=BARE_ENV).stdout
+    result = isolated("sh", "-c", loaded + "\nucx-py-check", env=BARE_ENV)
+    assert "echoed and verified" in result.stdout
+
+
+def test_module_names_its_ucx_and_sets_no_library_path(newest):
+    assert f"-ucx{NEW}-" in newest.module()
+    variables = in_module_shell("lmod", newest, "env").stdout
+    assert "\nLD_LIBRARY_PATH=" not in variables and "\nUCX_" not in variables
+
+
+def test_ucx_in_a_directory_that_the_wrapper_treats_as_the_systems(site):
+    """As /usr/lib64 is on Red Hat. This one has no ucx_info, either."""
+    wheel = downloads.wheel_ucx(NEW)
+    mounts = with_mount(wheel / "lib", "/usr/local/lib")
+    mounts += with_mount(wheel / "include", "/usr/local/include")
+    environment = site.binding(
+        "0.41.0 ~rdma", external(f"ucx@{NEW}+thread_multiple", "/usr/local")
+    )
+    environment.install(wrap=mounts)
+    loaded = environment.spack("load", "--sh", "py-ucx-py").stdout
+    output = isolated(*mounts, "sh", "-c", loaded + '\npython3 -c "$0"', PROBE).stdout
+    assert_bound_to(
+        json.loads(output), ucx_paths.find_ucx(wheel)._replace(lib_dir="/usr/local/lib")
+    )
+
+
+def test_install_fails_when_the_binding_loads_another_ucx(site, wheel_external):
+    library = downloads.wheel_ucx(OLD) / "lib/libucp.so.0"
+
+    def preload(tree):
+        init = tree / "ucp/__init__.py"
+        init.write_text(f"import ctypes; ctypes.CDLL({str(library)!r})\n" + init.read_text())
+
+    environment = site.binding("0.37.0 ~rdma", wheel_external, alter=preload)
+    result = environment.install(status=1)
+    assert f"{library} is loaded in place of" in result.output
+    assert environment.prefix() is None
+
+
+def test_an_edit_that_does_not_match_stops_the_build(site, wheel_external):
+    def drop_the_flag(tree):
+        setup = tree / "setup.py"
+        setup.write_text(setup.read_text().replace(', "-Werror"', ""))
+
+    environment = site.binding("0.36.0 ~rdma", wheel_external, alter=drop_the_flag)
+    result = environment.install(status=1)
+    assert 'must match exactly once, but /"-Werror"/ matches 0 times' in result.output
+    assert environment.prefix() is None
+
+
+def test_spack_develop_gets_every_edit_and_keeps_its_tree(site, wheel_external):
+    tree = lay_out("0.40.0", site.directory("develop") / "ucx-py")
+    pristine = shutil.copytree(tree, tree.with_name("pristine"))
+    environment = site.binding("0.40.0 ~rdma", wheel_external)
+    environment.spack("develop", "--no-clone", "--path", tree, "py-ucx-py@0.40.0")
+    environment.install()
+    assert_works(environment, ucx_paths.find_ucx(downloads.wheel_ucx(NEW)))
+    # Spack leaves its own markers and a link to the stage.
+    run("diff", "--recursive", "--exclude=.spack*", "--exclude=build-*", pristine, tree)
+    assert (tree / "docs").is_dir()
+
+
+def test_under_a_sites_runpath_policy_the_check_sees_the_wrong_ucx(site, wheel_external):
+    policy = {"shared_linking": {"type": "runpath"}}
+    environment = site.binding("0.35.0 ~rdma", wheel_external, config=policy)
+    environment.install()
+    assert check(environment)["ok"]
+    report = check(environment, environ=decoys(), status=1)
+    assert report["ucx_version"] == OLD
+    assert "LD_LIBRARY_PATH" in report["problems"][0]

@@ -1,0 +1,71 @@
+"""Running programs, with a time limit and, where they could reach out, a private network."""
+
+import csv
+import functools
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+HELPER = CHECKOUT / "helper"
+NETNS = Path(__file__).with_name("netns.sh")
+NAMESPACE_ADDRESS = "192.0.2.1"
+BARE_ENV = {"PATH": "/usr/bin:/bin"}
+
+with open(CHECKOUT / "tests/data/releases.csv", newline="") as table:
+    RELEASES = {row["version"]: row for row in csv.DictReader(table)}
+
+
+def lacking(what):
+    """Skip for want of something that a machine can be given. --no-skips makes it a failure."""
+    pytest.skip(f"needs {what}")
+
+
+def run(*command, status=0, timeout=300, **options):
+    """Return the finished process. `status` is the exit status to insist on, or None for any."""
+    command = [str(word) for word in command]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="surrogateescape",
+        start_new_session=True,
+        **options,
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    result = subprocess.CompletedProcess(command, process.returncode, out, err)
+    result.output = out + err
+    if status is not None and process.returncode != status:
+        pytest.fail(f"{command} exited with {process.returncode}\n{result.output[-12000:]}")
+    return result
+
+
+@functools.cache
+def _namespace_error():
+    probe = run("sh", NETNS, "veth", "true", status=None)
+    return probe.output.strip() if probe.returncode else None
+
+
+def in_namespace(*command, network="veth"):
+    if _namespace_error() is not None:
+        lacking(f"network namespaces, unshare and ip ({_namespace_error()})")
+    return ["/bin/sh", str(NETNS), network, *map(str, command)]
+
+
+def isolated(*command, network="veth", **options):
+    return run(*in_namespace(*command, network=network), **options)
+
+
+def with_mount(source, target, *command):
+    """Within `isolated`, the command sees `source` at `target`."""
+    script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
+    return ["sh", "-c", script, "sh", source, target, *command]

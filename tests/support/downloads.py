@@ -1,0 +1,118 @@
+"""Real software from the package registries, fetched once and kept between runs."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from .commands import CHECKOUT, lacking, run
+
+WORK = Path(os.environ.get("TEST_WORK_DIR") or CHECKOUT / ".build/tests").resolve()
+
+
+def kept(name, fill):
+    """The directory of that name, filled by `fill(directory)` unless an earlier run finished."""
+    directory = WORK / "kept" / name
+    finished = directory.with_name(name + ".finished")
+    if not finished.exists():
+        shutil.rmtree(directory, ignore_errors=True)
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        fill(directory)
+        finished.touch()
+    return directory
+
+
+def pip(*arguments, python=sys.executable):
+    run(sys.executable, "-m", "pip", "--python", python, *arguments, "--quiet", timeout=900)
+
+
+def wheel_site(version):
+    """A directory for PYTHONPATH that holds the libucx wheel."""
+    requirement = f"libucx-cu12=={version}.*"
+    return kept(f"libucx-{version}", lambda d: pip("install", "--target", d, requirement))
+
+
+def wheel_ucx(version):
+    """A UCX prefix that was moved after its build, with threads and without InfiniBand."""
+    return wheel_site(version) / "libucx"
+
+
+def conda(*packages):
+    def create(directory):
+        if not shutil.which("micromamba"):
+            lacking(f"micromamba, to install {' '.join(packages)} from conda-forge")
+        options = ["--yes", "--always-copy", "--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", *options, "--prefix", directory, *packages, timeout=900)
+
+    return kept("conda-" + "-".join(packages).replace("=", ""), create)
+
+
+def conda_python_with_decoys():
+    """A Python whose own prefix holds UCX 1.15 and an hwloc."""
+    return conda("python=3.11", "ucx=1.15", "libhwloc")
+
+
+def system_ucx():
+    if not (Path("/usr/include/ucp").is_dir() and Path("/usr/bin/ucx_info").exists()):
+        lacking("a UCX in /usr (Debian: libucx-dev and ucx-utils)")
+    return Path("/usr")
+
+
+def system_hwloc():
+    if not Path("/usr/include/hwloc.h").exists():
+        lacking("an hwloc in /usr (Debian: libhwloc-dev)")
+    return Path("/usr")
+
+
+def lib64_ucx(version):
+    """The wheel's files, moved once more, with the libraries in lib64."""
+
+    def move(directory):
+        shutil.copytree(wheel_ucx(version), directory, ignore=shutil.ignore_patterns("*.a"))
+        (directory / "lib").rename(directory / "lib64")
+
+    return kept(f"lib64-{version}", move)
+
+
+def sdist(name, version):
+    def download(directory):
+        pip("download", "--no-deps", "--no-binary", name, "-d", directory, f"{name}=={version}")
+
+    (archive,) = kept(f"sdist-{name}-{version}", download).glob("*.tar.gz")
+    return archive
+
+
+def debian_ucx_source():
+    """Debian's UCX source with its configure script made, as in a release archive."""
+
+    def download(directory):
+        tools = ("apt-get", "autoconf", "automake", "libtoolize", "g++", "pkgconf")
+        if not all(map(shutil.which, tools)):
+            lacking(f"{', '.join(tools)}, to build Debian's UCX source")
+        (directory / "lists/partial").mkdir(parents=True)
+        template = "deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)"
+        known = run("apt-get", "indextargets", "--no-release-info", "--format", template).stdout
+        sources = {line for line in known.splitlines() if line.endswith(" main")}
+        (directory / "sources.list").write_text("\n".join(sorted(sources)) + "\n")
+        settings = {
+            "Dir::State::lists": directory / "lists",
+            "Dir::Cache": directory,
+            "Dir::Etc::sourcelist": directory / "sources.list",
+            "Dir::Etc::sourceparts": directory / "none",
+        }
+        apt = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+        run(*apt, "update", status=None)
+        run(*apt, "source", "--download-only", "ucx", cwd=directory)
+        run("tar", "xf", *directory.glob("ucx_*.orig.tar.*"), cwd=directory)
+        (tree,) = directory.glob("ucx-*")
+        # Debian strips upstream's own packaging, which configure still asks for.
+        (tree / "debian").mkdir(exist_ok=True)
+        for name in re.findall(r"\bdebian/[\w.]+", (tree / "configure.ac").read_text()):
+            (tree / name).touch()
+            (tree / f"{name}.in").touch()
+        run("./autogen.sh", cwd=tree)
+        run("tar", "czf", tree.name + ".tar.gz", tree.name, cwd=directory)
+
+    (archive,) = kept("debian-ucx-source", download).glob("ucx-*.tar.gz")
+    return archive

@@ -1,0 +1,27 @@
+"""What an installed stand-in compiled against and loads, seen without ucx-py-check."""
+
+import os
+
+NEW, OLD = "1.20.1", "1.15.0"
+
+PROBE = """
+import json, re, numpy, ucp
+facts = {"headers": ucp.header_version(), "loaded": "%d.%d.%d" % ucp.get_ucx_version()}
+try:
+    from ucp._libs import topological_distance
+    facts["hwloc_headers"] = topological_distance.header_version()
+except ImportError:
+    pass
+maps = open("/proc/self/maps").read()
+facts["homes"] = sorted(set(re.findall(r" (/.*)/lib(uc[ptsm]|hwloc)\\.so", maps)))
+print(json.dumps(facts))
+"""
+
+
+def assert_bound_to(facts, ucx, hwloc=None):
+    expected = [[os.path.realpath(ucx.lib_dir), name] for name in ("ucm", "ucp", "ucs", "uct")]
+    if hwloc:
+        expected.append([os.path.realpath(hwloc.lib_dir), "hwloc"])
+        assert facts["hwloc_headers"] == hwloc.version
+    assert facts["homes"] == sorted(expected)
+    assert facts["headers"] == facts["loaded"] == ucx.version

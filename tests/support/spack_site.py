@@ -1,0 +1,222 @@
+"""A private site for a real Spack: its own store, mirror, modules and configuration."""
+
+import copy
+import functools
+import hashlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from . import downloads, standin
+from .commands import CHECKOUT, RELEASES, isolated, lacking, run
+
+# Declared as externals, which spares building them. pynvml and the binding are really built.
+PYTHON_PACKAGES = {
+    "pip": ["25.1.1"],
+    "wheel": ["0.45.1"],
+    "setuptools": ["80.9.0"],
+    "cython": ["3.1.3", "0.29.37"],
+    "versioneer": ["0.29"],
+    "numpy": ["2.2.6"],
+    "psutil": ["7.0.0"],
+}
+PYNVML_VERSIONS = ("8.0.4", "11.5.3", "12.0.0", "13.0.1")
+NVIDIA_ML_PY = "12.575.51"
+RDMA = "+verbs+rdmacm+rc+ud+dc+mlx5_dv"
+
+
+def find_spack():
+    root = os.environ.get("SPACK_ROOT")
+    return os.path.join(root, "bin/spack") if root else shutil.which("spack")
+
+
+def external(spec, prefix, buildable=False):
+    return {"buildable": buildable, "externals": [{"spec": spec, "prefix": str(prefix)}]}
+
+
+def write_yaml(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=2))
+
+
+def copy_checkout(destination):
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "tests", "build", "*.egg-info")
+    return shutil.copytree(CHECKOUT, destination, ignore=ignored)
+
+
+class Site:
+    def __init__(self, command, root):
+        self.command, self.root = command, root
+        root.chmod(0o755)
+        self.modules = root / "modules"
+        self.environ = {k: v for k, v in os.environ.items() if k not in ("SPACK_ENV", "SPEC")}
+        # The user's settings say where the builtin repository and the solver are.
+        users = Path(os.environ.get("SPACK_USER_CONFIG_PATH") or Path.home() / ".spack")
+        self.user_config = root / "user"
+        self.user_config.mkdir()
+        for name in ("repos.yaml", "bootstrap.yaml", "mirrors.yaml"):
+            if (users / name).exists():
+                shutil.copy(users / name, self.user_config)
+        self.environ["SPACK_USER_CONFIG_PATH"] = str(self.user_config)
+        self.version = tuple(map(int, self.online("--version").stdout.split()[0].split(".")[:2]))
+        self.online("compiler", "find", "--scope", "user")
+        # A new Spack downloads its solver and its packages now. Later calls have no network.
+        self.online("spec", "gmake")
+
+    def online(self, *arguments, **options):
+        return run(self.command, *arguments, env=self.environ, timeout=1800, **options)
+
+    def spack(self, *arguments, environ=(), wrap=(), timeout=1800, **options):
+        env = {**self.environ, **dict(environ)}
+        return isolated(*wrap, self.command, *arguments, env=env, timeout=timeout, **options)
+
+    def directory(self, name):
+        path = Path(tempfile.mkdtemp(prefix=name + "-", dir=self.root))
+        path.chmod(0o755)
+        return path
+
+    def with_own_store(self):
+        twin = copy.copy(self)
+        twin.root = self.directory("apart")
+        twin.modules = twin.root / "modules"
+        return twin
+
+    def require_old_python(self):
+        if self.python_prefix == Path(sys.base_prefix) and sys.version_info >= (3, 12):
+            lacking("Python 3.11 or older, or micromamba to install it")
+
+    @property
+    def newest(self):
+        """Spack 0.23's nvidia-ml-py is too old for the pynvml that 0.42 and later need."""
+        return "0.41.0" if self.version < (1, 0) else max(RELEASES)
+
+    @functools.cached_property
+    def python_prefix(self):
+        if shutil.which("micromamba"):
+            return downloads.conda_python_with_decoys()
+        return Path(sys.base_prefix)
+
+    @functools.cached_property
+    def python_externals(self):
+        python = self.python_prefix / "bin/python3"
+        version = run(python, "--version").stdout.split()[1]
+        packages = {"python": external(f"python@{version}", self.python_prefix)}
+        for name, releases in PYTHON_PACKAGES.items():
+            entries = []
+            for release in releases:
+                install = ["install", "--no-deps", "--ignore-installed", f"{name}=={release}"]
+                prefix = downloads.kept(
+                    f"python{version}-{name}-{release}",
+                    lambda d, install=install: downloads.pip(
+                        *install, "--prefix", d, python=python
+                    ),
+                )
+                entries.append({"spec": f"py-{name}@{release}", "prefix": str(prefix)})
+                if self.version >= (1, 1):
+                    entries[-1]["dependencies"] = [{"spec": f"python@{version}"}]
+            packages["py-" + name] = {"buildable": False, "externals": entries}
+        if self.version >= (1, 0):
+            packages["py-nvidia-ml-py"] = {"require": ["@" + NVIDIA_ML_PY]}
+        return packages
+
+    @functools.cached_property
+    def sdist_mirror(self):
+        mirror = self.root / "sdists"
+        archives = [downloads.sdist("pynvml", version) for version in PYNVML_VERSIONS]
+        for archive in [*archives, downloads.sdist("nvidia-ml-py", NVIDIA_ML_PY)]:
+            serve(mirror, archive, hashlib.sha256(archive.read_bytes()).hexdigest())
+        if self.version >= (1, 2):
+            # From 1.2 the compiler wrapper is a download.
+            self.online("mirror", "create", "--directory", mirror, "compiler-wrapper")
+        return mirror
+
+    def standin_mirror(self, version, alter=None):
+        """Serves the stand-in where Spack looks for the real archive."""
+        mirror = self.directory("standin")
+        serve(mirror, standin.archive(version, mirror, alter), RELEASES[version]["sha256"])
+        return mirror
+
+    def settings(self, packages, mirrors=()):
+        """Configuration sections. A key that ends with a colon replaces what Spack has."""
+        return {
+            "packages": {name + ":": entry for name, entry in packages.items()},
+            "mirrors:": {f"test{i}": mirror.as_uri() for i, mirror in enumerate(mirrors)},
+            "upstreams:": {},
+            "concretizer": {"reuse": False, "unify": False},
+        }
+
+    def environment(self, *specs, packages=(), mirrors=(), config=(), repo=CHECKOUT / "repos"):
+        directory = self.directory("env")
+        manifest = self.settings({"ucx": {}, "python": {}, **dict(packages)}, mirrors)
+        manifest.update(
+            specs=list(specs),
+            view=False,
+            repos=[str(repo)] if self.version < (1, 0) else {"ucxpy": str(repo)},
+            include=[str(CHECKOUT / "deploy/modules.yaml")],
+            modules={"default": {"roots": {"tcl": str(self.modules)}}},
+            config={
+                "install_tree": {"root": str(self.root / "store")},
+                "build_stage:": [str(directory / "stage")],
+                "test_stage": str(directory / "test"),
+                # The stand-in must never reach a cache that a real install reads.
+                "source_cache": str(directory / "sources"),
+                # By default Spack's wrapper would hide the need for the -Werror edit.
+                "flags": {"keep_werror": "all"},
+                **dict(config),
+            },
+        )
+        write_yaml(directory / "spack.yaml", {"spack": manifest})
+        return Environment(self, directory)
+
+    def binding(self, spec, ucx, *, alter=None, packages=(), mirrors=(), config=(), **options):
+        """An environment for py-ucx-py@`spec`, in which the source is the stand-in."""
+        return self.environment(
+            "py-ucx-py@" + spec,
+            packages={**self.python_externals, "ucx": ucx, **dict(packages)},
+            mirrors=[self.standin_mirror(spec.split()[0], alter), self.sdist_mirror, *mirrors],
+            config={"checksum": False, **dict(config)},
+            **options,
+        )
+
+
+def serve(mirror, archive, sha256):
+    path = mirror / "_source-cache/archive" / sha256[:2] / f"{sha256}.tar.gz"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(archive, path)
+
+
+class Environment:
+    def __init__(self, site, directory):
+        self.site, self.directory = site, directory
+
+    def spack(self, *arguments, **options):
+        return self.site.spack("--env-dir", self.directory, *arguments, **options)
+
+    def solve(self):
+        """The concrete nodes, by hash."""
+        lock = self.directory / "spack.lock"
+        if not lock.exists():
+            self.spack("concretize", timeout=3600)
+        return json.loads(lock.read_text())["concrete_specs"]
+
+    def nodes(self, name):
+        return [node for node in self.solve().values() if node["name"] == name]
+
+    def node(self, name):
+        (node,) = self.nodes(name)
+        return node
+
+    def install(self, *arguments, **options):
+        return self.spack("install", "--show-log-on-error", *arguments, **options)
+
+    def prefix(self, name="py-ucx-py"):
+        """None if it is not installed."""
+        pattern = f"{name}-*-{self.node(name)['hash']}"
+        return next((self.site.root / "store").rglob(pattern), None)
+
+    def module(self):
+        (path,) = (self.site.modules / "py-ucx-py").glob("*" + self.node("py-ucx-py")["hash"][:7])
+        return "py-ucx-py/" + path.name

@@ -1,0 +1,198 @@
+"""ucx-py-check, over the stand-in and real UCX."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from support import downloads
+from support.bindings import Binding
+from support.commands import HELPER, NAMESPACE_ADDRESS, in_namespace, isolated, with_mount
+from support.probes import NEW, OLD
+
+
+def report(binding, *arguments, **options):
+    return json.loads(binding.check("--json", *arguments, **options).stdout)
+
+
+def problem(binding, *arguments, **options):
+    failed = report(binding, *arguments, status=1, **options)
+    assert failed["ok"] is False and failed["transfer"] is None
+    return "\n".join(failed["problems"])
+
+
+def altered(binding, directory, code):
+    """The environment in which `code` runs on the binding as soon as it is imported."""
+    return binding.at_startup(
+        directory,
+        "import os, sys\n"
+        "if sys.argv[0].endswith('worker.py'):\n"
+        "    import ucp\n" + "".join(f"    {line}\n" for line in code.splitlines()),
+    )
+
+
+def test_json_reports_the_loaded_libraries_and_the_transfer(binding):
+    found = report(binding)
+    assert (found["ok"], found["binding"], found["ucx_version"]) == (True, "ucp", NEW)
+    names = ("ucm", "ucp", "ucs", "uct")
+    assert found["libraries"] == [f"{binding.ucx.lib_dir}/lib{name}.so.0" for name in names]
+    assert found["built_against"]["prefix"] == binding.ucx.prefix
+    assert found["transfer"]["address"] == NAMESPACE_ADDRESS
+    assert found["transfer"]["bytes"] > 1 << 20
+    assert (found["problems"], found["notes"]) == ([], ["A note from the build."])
+
+
+def test_text_shows_the_binding_and_both_ucxs(binding):
+    lines = binding.check().stdout.splitlines()
+    assert lines[0] == f"binding        ucp 0.44.0+standin in {binding.site_dir}/ucp"
+    assert lines[1].startswith(f"built against  UCX {NEW} in {binding.ucx.prefix} (")
+    assert lines[2] == f"loaded         UCX {NEW}"
+    assert lines[-1] == "result         OK"
+
+
+def test_json_survives_ucxs_own_log_on_stdout(binding):
+    assert report(binding, environ={"UCX_LOG_LEVEL": "debug", "UCX_HOME": "/unused"})["ok"]
+
+
+def test_a_ucp_in_the_working_directory_is_not_imported(binding, tmp_path):
+    (tmp_path / "ucp.py").write_text("raise SystemExit(3)")
+    assert report(binding, cwd=tmp_path)["ok"]
+
+
+def test_passes_on_ucx_1_20_with_only_loopback_and_names_the_setting(binding):
+    found = report(binding, network="loopback")
+    assert found["transfer"]["settings"] == {"UCX_MM_ERROR_HANDLING": "y"}
+    assert "UCX_MM_ERROR_HANDLING=y" in found["notes"][-1]
+
+
+def test_the_users_own_setting_is_not_overridden(binding):
+    environ = {"UCX_MM_ERROR_HANDLING": "n"}
+    assert "through 127.0.0.1" in problem(binding, environ=environ, network="loopback")
+
+
+def test_the_address_of_the_device_that_ucx_is_told_to_use_comes_first(binding):
+    script = 'PATH=$PATH:/sbin ip address add 198.51.100.1/24 dev test1 && exec "$0" --json'
+    environ = binding.env({"UCX_NET_DEVICES": "test1"})
+    found = json.loads(isolated("sh", "-c", script, binding.command, env=environ).stdout)
+    assert found["transfer"]["address"] == "198.51.100.1"
+
+
+def test_no_transfer_needs_no_working_transport(binding):
+    found = report(binding, "--no-transfer", environ={"UCX_TLS": "no-such"})
+    assert found["ok"] and found["transfer"] is None
+    assert "cannot open a listener" in problem(binding, environ={"UCX_TLS": "no-such"})
+
+
+def test_case_9_a_libucp_already_in_the_process_fails_with_both_sides(binding):
+    old = downloads.wheel_ucx(OLD) / "lib/libucp.so.0"
+    text = problem(binding, environ={"LD_PRELOAD": old})
+    assert f"built against UCX {NEW}, but loaded UCX {OLD}" in text
+    assert f"{old} is loaded in place of the one in {binding.ucx.lib_dir}" in text
+
+
+def test_another_build_of_the_same_version_fails_too(binding):
+    twin = downloads.lib64_ucx(NEW) / "lib64/libucm.so.0"
+    assert f"{twin} is loaded in place of" in problem(binding, environ={"LD_PRELOAD": twin})
+
+
+def test_a_ucx_that_was_replaced_in_place_fails(binding):
+    mounted = with_mount(downloads.wheel_ucx(OLD) / "lib", binding.ucx.lib_dir, binding.command)
+    result = isolated(*mounted, env=binding.environ, status=1)
+    assert f"has been replaced: built against UCX {NEW}, but loaded UCX {OLD}" in result.stdout
+
+
+def test_another_ucp_ahead_on_the_path_fails(binding, tmp_path):
+    shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp")
+    text = problem(binding, environ={"PYTHONPATH": f"{tmp_path}:{binding.site_dir}"})
+    assert f"`import ucp` gives {tmp_path}/ucp/__init__.py" in text
+
+
+def test_a_view_of_links_is_the_same_installation(binding, tmp_path):
+    shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp", copy_function=os.symlink)
+    assert report(binding, environ={"PYTHONPATH": tmp_path})["ok"]
+
+
+def test_without_the_module_it_says_to_load_it(binding):
+    text = problem(binding, environ={"PYTHONPATH": ""})
+    assert "No module named 'ucp'" in text and "module load" in text
+
+
+def test_without_a_record_the_libraries_must_share_a_directory(binding):
+    command = [sys.executable, "-m", "ucx_check", "--json"]
+    assert json.loads(isolated(*command, env=binding.environ, cwd=HELPER).stdout)["ok"]
+    mixed = binding.env({"LD_PRELOAD": downloads.lib64_ucx(NEW) / "lib64/libucm.so.0"})
+    assert "libraries come from" in isolated(*command, env=mixed, cwd=HELPER, status=1).stdout
+
+
+def test_a_crash_is_a_finding(binding, tmp_path):
+    environ = altered(binding, tmp_path, "ucp.get_ucx_version = os.abort")
+    result = binding.check(environ=environ, status=1)
+    assert "crashed (Aborted)" in result.stdout and "Traceback" not in result.output
+
+
+def test_changed_data_is_noticed(binding, tmp_path):
+    code = """
+honest = ucp.core.Endpoint.recv
+async def flip(self, buffer):
+    await honest(self, buffer)
+    buffer[-1] ^= 'send' in sys.argv and len(buffer) > 4096
+ucp.core.Endpoint.recv = flip"""
+    text = problem(binding, environ=altered(binding, tmp_path, code))
+    assert "1048576 bytes came back changed" in text
+
+
+def hanging(binding, directory):
+    """Each worker that moves data writes its process id into `directory`, then hangs."""
+    code = f"""
+def hang(*_):
+    open({str(directory)!r} + f'/{{os.getpid()}}.pid', 'w').close()
+    import time; time.sleep(600)
+ucp.create_listener = hang"""
+    return altered(binding, directory, code)
+
+
+def survivors(directory):
+    states = (Path("/proc", path.stem, "stat") for path in directory.glob("*.pid"))
+    return [s for s in states if s.exists() and s.read_text().rpartition(")")[2].split()[0] != "Z"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_hang_ends_at_the_timeout_and_leaves_no_process(binding, tmp_path):
+    text = problem(binding, "--timeout", "6", environ=hanging(binding, tmp_path), timeout=60)
+    assert "no answer before the timeout" in text
+    assert list(tmp_path.glob("*.pid")) and not survivors(tmp_path)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_no_worker_outlives_a_check_that_is_stopped(binding, tmp_path, number):
+    command = in_namespace(binding.command, "--timeout", "10")
+    with subprocess.Popen(command, env=binding.env(hanging(binding, tmp_path))) as check:
+        wait_until(lambda: survivors(tmp_path))
+        check.send_signal(number)
+    assert check.returncode == (1 if number == signal.SIGTERM else -number)
+    wait_until(lambda: not survivors(tmp_path))
+
+
+@pytest.mark.parametrize("timeout", ["0", "-1", "nan", "inf", "soon", "86401"])
+def test_a_senseless_timeout_is_a_usage_error(binding, timeout):
+    assert "--timeout" in binding.check(f"--timeout={timeout}", status=2).stderr
+
+
+@pytest.mark.parametrize("version", ["1.9.0", "1.22.0"])
+def test_passes_on_the_oldest_and_newest_ucx(tmp_path, version):
+    prefix, hwloc = downloads.conda(f"ucx={version}"), downloads.system_hwloc()
+    found = report(Binding(tmp_path, "0.16.0", prefix, hwloc=hwloc).install())
+    assert found["ok"] and found["ucx_version"] == version
+    assert any("libhwloc" in path for path in found["libraries"])
