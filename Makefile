@@ -12,7 +12,7 @@ install:
 	@$(PYTHON) deploy/install.py
 
 demo: $(DEMO_VENV)/ready
-	@$(DEMO_VENV)/bin/python examples/demo.py .build/demo
+	@PYTHONPATH=helper $(DEMO_VENV)/bin/python examples/demo.py .build/demo/hello
 
 test: $(VENV)/ready
 	$(VENV)/bin/python -m pytest -m "not sweep" $(PYTEST_ARGS)
@@ -23,7 +23,8 @@ sweep: $(VENV)/ready
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy helper ci deploy examples
+	$(VENV)/bin/mypy helper ci deploy examples/demo.py examples/hello
+	$(VENV)/bin/mypy examples/cuda
 	for recipe in repos/packages/*/package.py; do \
 	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done
 	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.6- --violations \
@@ -33,7 +34,9 @@ lint: $(VENV)/ready
 digest:
 	$(PYTHON) helper/ucx_recipe/digest.py
 
-benchmark:
+benchmark: $(VENV)/ready
+	PYTHONPATH=helper $(VENV)/bin/python tests/compare_methods.py
+	PYTHONPATH=helper $(PYTHON) ci/find_time.py
 	$(PYTHON) ci/solve_time.py
 
 $(VENV)/ready: ci/requirements.txt

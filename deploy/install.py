@@ -85,7 +85,7 @@ def write_environment(spec: str) -> None:
         "include": ["modules.yaml"],
         "modules": {"default": {"roots": {"tcl": str(MODULES)}}},
         # Reusing the root would hide a changed recipe. Upstream packages have no module here.
-        "concretizer": {"reuse": "dependencies"},
+        "concretizer": {"reuse": "dependencies", "unify": True},
         "upstreams:": {},
         "config": {
             "install_tree": {"root": str(BUILD / "install/store")},
@@ -134,7 +134,7 @@ def install(spec: str, spack: Spack) -> None:
         "The download named there is out of reach. Set https_proxy, or copy the file into a "
         "mirror and name that with `spack mirror add` (see docs/installing.md)."
     )
-    spack.run("fetch", "--missing", remedy=unreachable)
+    spack.run("fetch", remedy=unreachable)
     spack.run("install", "--fail-fast")
     spack.run("module", "tcl", "refresh", "--yes-to-all")
 

@@ -4,19 +4,44 @@ Spack's interpreter loads this file by path, so it stands alone, on the standard
 Python 3.6.
 """
 
+import contextlib
 import glob
 import mmap
 import os
 import re
+import signal
+import string
 import struct
 import subprocess
-from typing import Dict, Iterable, List, NamedTuple, Sequence, Tuple
+import sys
+from functools import partial
+from typing import (
+    Callable,
+    Dict,
+    Iterable,
+    Iterator,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
 
-__all__ = ["Error", "Installation", "find_hwloc", "find_ucx"]
+__all__ = ["Error", "Installation", "NotFoundError", "RefusedError", "find_hwloc", "find_ucx"]
+
+Environ = Mapping[str, str]
 
 _TOOL_TIMEOUT = 10
 _MACHINE = os.uname().machine
 _MULTIARCH = {"ppc64le": "powerpc64le"}.get(_MACHINE, _MACHINE) + "-linux-gnu"
+SYSTEM_PREFIXES = ("/usr/local", "/usr")
+# What people add to a prefix when they name one of its parts.
+_INNER_PATH = re.compile(
+    r"/(bin(/(ucx_info|hwloc-info|nvcc))?|(targets/\w+-linux/)?(include(/uc[ptsm])?"
+    r"|lib(64|/\w+-linux-gnu)?(/(pkgconfig|cmake(/ucx)?|ucx|stubs))?))$"
+)
 
 # Features carry the names of Spack's ucx variants.
 _PLUGIN_FEATURES = {
@@ -38,18 +63,41 @@ _TRANSPORT_DEFINES = {
 }
 
 
-class _Component(NamedTuple):
+class Component(NamedTuple):
     title: str
     main_header: str
     header_roots: Tuple[str, ...]
     libraries: Tuple[str, ...]
+    variables: Tuple[str, ...]
+    program: str
 
 
-_COMPONENTS = {
-    "ucx": _Component(
-        "UCX", "ucp/api/ucp.h", ("ucp", "uct", "ucs", "ucm"), ("ucp", "uct", "ucs", "ucm")
+_UCX_PARTS = ("ucp", "uct", "ucs", "ucm")
+COMPONENTS = {
+    "ucx": Component(
+        "UCX",
+        "ucp/api/ucp.h",
+        _UCX_PARTS,
+        _UCX_PARTS,
+        ("UCX_HOME", "UCX_PATH", "UCX_DIR", "UCX_ROOT", "HPCX_UCX_DIR", "EBROOTUCX"),
+        "ucx_info",
     ),
-    "hwloc": _Component("hwloc", "hwloc.h", ("hwloc.h", "hwloc"), ("hwloc",)),
+    "hwloc": Component(
+        "hwloc",
+        "hwloc.h",
+        ("hwloc.h", "hwloc"),
+        ("hwloc",),
+        ("HWLOC_HOME", "HWLOC_PATH", "HWLOC_DIR", "HWLOC_ROOT", "EBROOTHWLOC"),
+        "hwloc-info",
+    ),
+    "cuda": Component(
+        "CUDA",
+        "cuda_runtime_api.h",
+        (),
+        ("cudart",),
+        ("CUDA_HOME", "CUDA_PATH", "EBROOTCUDA"),
+        "nvcc",
+    ),
 }
 
 
@@ -66,49 +114,278 @@ class Installation(NamedTuple):
 
     @property
     def libraries(self) -> Tuple[str, ...]:
-        return _COMPONENTS[self.name].libraries
+        return COMPONENTS[self.name].libraries
 
 
 class Error(Exception):
-    """No build can be bound as asked. `reason` is the cause without the remedy."""
+    """No build can be bound as asked.
 
-    def __init__(self, reason: str, remedy: str = "") -> None:
-        super().__init__(f"{reason}\n{remedy}".rstrip())
-        self.reason = reason
+    `reason` is the cause alone, and `tried` has a (source, outcome) for each place searched.
+    """
 
-
-def find_ucx(prefix: str) -> Installation:
-    """The UCX at `prefix`."""
-    return _inspect("ucx", os.path.abspath(prefix), "argument")
-
-
-def find_hwloc(prefix: str) -> Installation:
-    """The hwloc at `prefix`."""
-    return _inspect("hwloc", os.path.abspath(prefix), "argument")
+    def __init__(self, reason: str, remedy: str = "", tried: Sequence[Tuple[str, str]] = ()):
+        lines = [reason, *(f"  {source}: {outcome}" for source, outcome in tried), remedy]
+        super().__init__("\n".join(lines).rstrip())
+        self.reason, self.tried = reason, tuple(tried)
 
 
-def _lib_dirs(prefix: str) -> List[str]:
+class NotFoundError(Error):
+    """Nothing names an installation, and none lies in the usual places."""
+
+
+class RefusedError(Error):
+    """A setting or a loaded module names an installation that cannot be used."""
+
+
+class Hint(NamedTuple):
+    """A place to look. If it is `decisive`, the search never goes on to another."""
+
+    source: str
+    inspect: Callable[[str], Installation]
+    decisive: bool = False
+
+
+def find_ucx(prefix: Optional[str] = None, environ: Optional[Environ] = None) -> Installation:
+    """The UCX at `prefix`, or else the one that `environ` (by default os.environ) leads to."""
+    return choose("ucx", hints("ucx", prefix, os.environ if environ is None else environ))
+
+
+def find_hwloc(prefix: Optional[str] = None, environ: Optional[Environ] = None) -> Installation:
+    """Like find_ucx, for hwloc."""
+    return choose("hwloc", hints("hwloc", prefix, os.environ if environ is None else environ))
+
+
+def choose(name: str, candidates: Iterable[Hint]) -> Installation:
+    component = COMPONENTS[name]
+    naming = f"name a prefix with --prefix or {component.variables[0]}"
+    tried: List[Tuple[str, str]] = []
+    for source, inspect, decisive in candidates:
+        try:
+            return inspect(source)
+        except Error as error:
+            tried.append((source, error.reason))
+            if decisive:
+                remedy = f"Correct {source}, or {naming}."
+                if source == "argument" or source.split()[0] in component.variables:
+                    remedy = f"Correct it, or leave it out to let {component.title} be sought."
+                refusal = RefusedError(f"{source}: {error.reason}", remedy)
+                refusal.reason, refusal.tried = error.reason, tuple(tried)
+                raise refusal from None
+    remedy = f"Load the site's {component.title} module, or {naming}."
+    raise NotFoundError(f"no {component.title} was found. Tried:", remedy, tried)
+
+
+def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
+    """The search order."""
+    inspect = partial(_inspect, name)
+    yield from settings(name, prefix, environ, inspect)
+
+    # Search paths often hold these with no module loaded, so they must not beat a module.
+    pythons = [sys.prefix, sys.base_prefix, *entries(environ, "CONDA_PREFIX")]
+    ambient = {os.path.realpath(path) for path in [*pythons, *SYSTEM_PREFIXES]}
+    later: Dict[str, List[Hint]] = {"PATH": [], "other": []}
+
+    def sort_out(source: str, prefixes: Iterable[str], absence: str) -> Iterator[Hint]:
+        for path in prefixes:
+            if os.path.realpath(path) in ambient:
+                later.get(source, later["other"]).append(Hint(source, partial(inspect, path)))
+            else:
+                yield Hint(source, partial(inspect, path), decisive=True)
+                return
+        yield no_hint(source, absence)
+
+    def leads(variable: str, lead: Callable[[str], str], file: str) -> Iterator[Hint]:
+        listed = entries(environ, variable)
+        prefixes = filter(None, map(lead, listed))
+        absence = f"no {file} of a module in {':'.join(listed)}" if listed else "not set"
+        return sort_out(variable, prefixes, absence)
+
+    source, found = _compiler_paths(name, environ, ambient)
+    if len(found) == 2 and not os.path.samefile(*map(prefix_of, found)):
+        mixture = "the headers in {} and the libraries in {} are of different installations"
+        yield no_hint(source, mixture.format(*found))._replace(decisive=True)
+    yield from sort_out(source, map(prefix_of, found[:1]), "no module's headers or libraries")
+    yield from leads("PKG_CONFIG_PATH", partial(_pkg_config_prefix, name), name + ".pc")
+    yield from leads("CMAKE_PREFIX_PATH", partial(_cmake_prefix, name), COMPONENTS[name].title)
+
+    program = COMPONENTS[name].program
+    programs = [os.path.join(directory, program) for directory in entries(environ, "PATH")]
+    homes = {p: prefix_of(os.path.dirname(os.path.realpath(p))) for p in programs if is_program(p)}
+    installed = [home for home in homes.values() if _has_trace(name, home)]
+    yield from sort_out("PATH", installed, f"no {program} of a module")
+    for wrapper, home in homes.items():
+        if name == "ucx" and home not in installed:
+            yield Hint("ucx_info -c", partial(_behind_wrapper, wrapper, environ), decisive=True)
+
+    yield from later["other"]
+    for path in dict.fromkeys(pythons):
+        if os.path.realpath(path) not in SYSTEM_PREFIXES:
+            yield Hint("Python's prefix", partial(inspect, path))
+    # The system's comes ahead of the wheel, which has no InfiniBand, if it is on PATH.
+    yield from later["PATH"]
+    if name == "ucx":
+        wheels = [os.path.abspath(os.path.join(path, "libucx")) for path in sys.path]
+        wheel = next((w for w in wheels if os.path.isfile(w + "/__init__.py")), None)
+        source = "libucx wheel"
+        yield Hint(source, partial(inspect, wheel)) if wheel else no_hint(source, "not installed")
+    for path in SYSTEM_PREFIXES:
+        yield Hint("system", partial(inspect, path))
+
+
+def no_hint(source: str, reason: str) -> Hint:
+    def fail(_: str) -> Installation:
+        raise Error(reason)
+
+    return Hint(source, fail)
+
+
+def settings(
+    name: str, prefix: Optional[str], environ: Environ, inspect: Callable[[str, str], Installation]
+) -> Iterator[Hint]:
+    """The argument, then the variables, all of which must name the same installation."""
+
+    def agreed(named: List[Tuple[str, str]], _: str) -> Installation:
+        found = []
+        for source, path in named:
+            try:
+                found.append(inspect(prefix_of(path), source))
+            except Error as error:
+                raise Error(f"{source}: " * (len(named) > 1) + error.reason) from None
+        if len({_real_lib_dir(installation) for installation in found}) != 1:
+            places = " but ".join(f"{source} names {path}" for source, path in named)
+            raise Error(f"the settings disagree: {places}" if named else "the prefix is empty")
+        return found[0]
+
+    if prefix is not None:
+        named = [("argument", path) for path in _paths(os.fspath(prefix), environ)]
+        yield Hint("argument", partial(agreed, named), decisive=True)
+    variables = COMPONENTS[name].variables
+    named = [(variable, path) for variable in variables for path in entries(environ, variable)]
+    if named:
+        yield Hint(" and ".join(dict(named)), partial(agreed, named), decisive=True)
+    else:
+        yield no_hint(", ".join(variables), "not set")
+
+
+def entries(environ: Environ, variable: str) -> List[str]:
+    return _paths(environ.get(variable, ""), environ)
+
+
+def _paths(value: str, environ: Environ) -> List[str]:
+    """The absolute paths in a value, which may be a list, padded, quoted or unexpanded."""
+
+    def clean(text: str) -> str:
+        if os.path.exists(text):
+            return text
+        text = re.sub(r"^~(?=/|$)", "${HOME}", text.strip().strip("'\"").strip())
+        return os.path.expanduser(string.Template(text).safe_substitute(environ))
+
+    parts = [value] if os.path.exists(value) else value.split(":")
+    paths = filter(None, map(clean, parts))
+    # After a symbolic link, .. does not undo the name before it.
+    return [os.path.realpath(p) if ".." in p.split("/") else os.path.abspath(p) for p in paths]
+
+
+def prefix_of(path: str) -> str:
+    """The prefix of which `path` is a part, such as its lib64 or its CMake directory."""
+    # A vendor's /usr/lib/ucx is a prefix itself, and must not stand for /usr once it is gone.
+    if os.path.isdir(os.path.join(path, "include")) or not os.path.exists(path):
+        return path
+    return _INNER_PATH.sub("", path) or "/usr"
+
+
+def is_program(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def _has_headers(name: str, prefix: str) -> bool:
+    return os.path.isfile(os.path.join(prefix, "include", COMPONENTS[name].main_header))
+
+
+def _has_trace(name: str, prefix: str) -> bool:
+    library = COMPONENTS[name].libraries[0]
+    return _has_headers(name, prefix) or any(library_files(d, library) for d in lib_dirs(prefix))
+
+
+def _compiler_paths(name: str, environ: Environ, ambient: Set[str]) -> Tuple[str, List[str]]:
+    """The variables that lead the compiler to headers or libraries, and those directories."""
+    header, library = COMPONENTS[name].main_header, COMPONENTS[name].libraries[0]
+    headers = [
+        (variable, directory)
+        for variable in ("CPATH", "C_INCLUDE_PATH")
+        for directory in entries(environ, variable)
+        if os.path.exists(os.path.join(directory, header))
+    ]
+    listed = entries(environ, "LIBRARY_PATH")
+    libraries = [("LIBRARY_PATH", d) for d in listed if library_files(d, library)]
+    firsts = dict(
+        min(found, key=lambda hit: os.path.realpath(prefix_of(hit[1])) in ambient)
+        for found in (headers, libraries)
+        if found
+    )
+    return " and ".join(firsts) or "CPATH and LIBRARY_PATH", list(firsts.values())
+
+
+def _cmake_prefix(name: str, directory: str) -> str:
+    prefix = prefix_of(directory)
+    return prefix if _has_headers(name, prefix) else ""
+
+
+def _pkg_config_prefix(name: str, directory: str) -> str:
+    """Where the .pc file lies counts first: a moved installation keeps its old path inside."""
+    path = os.path.join(directory, name + ".pc")
+    if not os.access(path, os.R_OK):
+        return ""
+    home = prefix_of(os.path.dirname(os.path.realpath(path)))
+    if _has_trace(name, home):
+        return home
+    with open(path, "rb") as file:
+        stated = re.search(rb"^prefix[ \t]*=(.*)", file.read(), re.MULTILINE)
+    value = os.fsdecode(stated.group(1)).replace("\\ ", " ") if stated else ""
+    return next(iter(_paths(value, {"pcfiledir": directory})), "")
+
+
+def _behind_wrapper(wrapper: str, environ: Environ, found_via: str) -> Installation:
+    # UCX_MODULE_DIR in the environment would be echoed back, and may be another prefix.
+    quiet = {name: value for name, value in environ.items() if not name.startswith("UCX_")}
+    answer = ask([wrapper, "-b", "-c"], quiet)
+    plugins = re.search(r"^UCX_MODULE_DIR=(/.*)", answer, re.MULTILINE)
+    if not plugins:
+        raise Error(f"{wrapper} prints no UCX_MODULE_DIR")
+    found = _inspect("ucx", prefix_of(os.path.dirname(plugins.group(1))), found_via)
+    # A moved ucx_info loads the system's libraries, and -c then speaks of those; -b does not.
+    own = defines(answer).get("VERSION", "")
+    if found.version.split(".")[:2] != own.split(".")[:2]:
+        raise Error(f"{wrapper} is of UCX {own}, but runs on {found.version} in {found.prefix}")
+    return found
+
+
+def _real_lib_dir(found: Installation) -> str:
+    return os.path.dirname(os.path.realpath(library_files(found.lib_dir, found.libraries[0])[0]))
+
+
+def lib_dirs(prefix: str) -> List[str]:
     # lib comes last because a 64-bit distribution keeps 32-bit libraries there.
     lib64 = [] if os.path.islink(os.path.join(prefix, "lib64")) else ["lib64"]
     return [os.path.join(prefix, name) for name in ["lib/" + _MULTIARCH, *lib64, "lib", "lib64"]]
 
 
-def _holds(lib_dir: str, library: str) -> bool:
-    """Whether the linker or the loader could take `library` from there."""
-    return bool(glob.glob(os.path.join(glob.escape(lib_dir), f"lib{library}.so*")))
+def library_files(lib_dir: str, library: str) -> List[str]:
+    """The files from which the linker or the loader could take `library`, plainest first."""
+    link = os.path.join(lib_dir, f"lib{library}.so")
+    return [link] if os.path.isfile(link) else sorted(glob.glob(glob.escape(link) + ".*"))
 
 
 def _inspect(name: str, prefix: str, found_via: str) -> Installation:
-    component = _COMPONENTS[name]
+    component = COMPONENTS[name]
     include_dir = os.path.join(prefix, "include")
-    has_headers = os.path.isfile(os.path.join(include_dir, component.main_header))
+    has_headers = _has_headers(name, prefix)
     first = component.libraries[0]
-    lib_dirs = _lib_dirs(prefix)
-    linkable = [d for d in lib_dirs if os.path.isfile(os.path.join(d, f"lib{first}.so"))]
+    linkable = [d for d in lib_dirs(prefix) if os.path.isfile(os.path.join(d, f"lib{first}.so"))]
     if not (has_headers and linkable):
         if not os.path.isdir(prefix):
             raise Error(f"{prefix} is not a directory")
-        if any(_holds(lib_dir, first) for lib_dir in lib_dirs):
+        if any(library_files(d, first) for d in lib_dirs(prefix)):
             lacking = f"lib{first}.so" if has_headers else "include/" + component.main_header
             raise Error(
                 f"{prefix} has {component.title}'s libraries, but its development files are "
@@ -126,23 +403,23 @@ def _inspect(name: str, prefix: str, found_via: str) -> Installation:
     return Installation(name, prefix, version, include_dir, lib_dir, found_via, features)
 
 
-def _defines(text: str) -> Dict[str, str]:
+def defines(text: str) -> Dict[str, str]:
     pairs = re.findall(r"^#[ \t]*define[ \t]+(\w+)[ \t]+(\S+)", text, re.MULTILINE)
     return {name: value.strip('"') for name, value in pairs}
 
 
-def _header_defines(path: str) -> Dict[str, str]:
+def header_defines(path: str) -> Dict[str, str]:
     with open(path, encoding="latin-1") as header:
-        return _defines(header.read())
+        return defines(header.read())
 
 
 def _read_ucx(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
     header = os.path.join(include_dir, "uct/api/version.h")
-    version = _header_defines(header).get("UCT_VERNO_STRING")
+    version = header_defines(header).get("UCT_VERNO_STRING")
     if not version:
         raise Error(f"{header} gives no version")
 
-    links = [os.path.join(lib_dir, f"lib{name}.so") for name in _COMPONENTS["ucx"].libraries]
+    links = [os.path.join(lib_dir, f"lib{name}.so") for name in COMPONENTS["ucx"].libraries]
     for link in links:
         if not os.path.isfile(link):
             raise Error(f"{link} is missing")
@@ -198,29 +475,41 @@ def _header_dirs(include_dir: str) -> List[str]:
 def _read_hwloc(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
     configs = [os.path.join(d, "hwloc/autogen/config.h") for d in _header_dirs(include_dir)]
     config = next(filter(os.path.isfile, configs), configs[0])
-    version = _header_defines(config).get("HWLOC_VERSION")
+    version = header_defines(config).get("HWLOC_VERSION")
     if not version:
         # Old releases give only their API's version, as 0x00MMmmpp.
-        api = _header_defines(os.path.join(include_dir, "hwloc.h")).get("HWLOC_API_VERSION", "")
+        api = header_defines(os.path.join(include_dir, "hwloc.h")).get("HWLOC_API_VERSION", "")
         if not re.fullmatch(r"0x[0-9a-fA-F]{8}", api):
             raise Error(f"{config} gives no version")
         version = f"{int(api[4:6], 16)}.{int(api[6:8], 16)}"
     return version, ()
 
 
-def _ask_ucx_info(command: Sequence[str], environ: Dict[str, str]) -> str:
+def ask(command: Sequence[str], environ: Environ) -> str:
+    """What the program prints."""
     try:
-        return subprocess.check_output(
+        # A session of its own, so that what a wrapper script started ends with it.
+        process = subprocess.Popen(
             command,
             env=environ,
             stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=_TOOL_TIMEOUT,
-            encoding="utf-8",
-            errors="surrogateescape",
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
         )
-    except (OSError, subprocess.SubprocessError) as error:
-        raise Error(str(error)) from None
+    except OSError as error:
+        raise Error(f"cannot run {command[0]}: {error.strerror}") from None
+    with process:
+        try:
+            answer = os.fsdecode(process.communicate(timeout=_TOOL_TIMEOUT)[0])
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise Error(f"{command[0]} gave no answer in {_TOOL_TIMEOUT} s") from None
+    if process.returncode:
+        raise Error(
+            f"{command[0]} failed with status {process.returncode}: {answer[-300:].strip()}"
+        )
+    return answer
 
 
 def feature_evidence(ucx: Installation) -> Dict[str, bool]:
@@ -234,13 +523,13 @@ def feature_evidence(ucx: Installation) -> Dict[str, bool]:
         evidence.update(dict.fromkeys(_TRANSPORT_DEFINES, False))
     command = [os.path.join(ucx.prefix, "bin", "ucx_info"), "-b"]
     try:
-        defines = _defines(_ask_ucx_info(command, {"LD_LIBRARY_PATH": ucx.lib_dir}))
+        build = defines(ask(command, {"LD_LIBRARY_PATH": ucx.lib_dir}))
     except Error:
         # Distributions ship ucx_info in a package of its own.
         return evidence
-    evidence["thread_multiple"] = defines.get("ENABLE_MT") == "1"
+    evidence["thread_multiple"] = build.get("ENABLE_MT") == "1"
     for feature, names in _TRANSPORT_DEFINES.items():
-        evidence.setdefault(feature, any(defines.get(name) == "1" for name in names))
+        evidence.setdefault(feature, any(build.get(name) == "1" for name in names))
     return evidence
 
 
@@ -252,11 +541,11 @@ def link_headers(installations: Iterable[Installation], directory: str) -> None:
     """
     for found in installations:
         for base in _header_dirs(found.include_dir):
-            for root in _COMPONENTS[found.name].header_roots:
+            for root in COMPONENTS[found.name].header_roots:
                 for header in _files_under(os.path.join(base, root)):
                     link = os.path.join(directory, os.path.relpath(header, base))
                     os.makedirs(os.path.dirname(link), exist_ok=True)
-                    if not os.path.lexists(link):
+                    with contextlib.suppress(FileExistsError):
                         os.symlink(header, link)
 
 
@@ -266,19 +555,36 @@ def _files_under(path: str) -> List[str]:
     return [os.path.join(d, f) for d, _, files in os.walk(path, followlinks=True) for f in files]
 
 
-def link_flags(installations: Sequence[Installation]) -> List[str]:
-    """Flags that make the result load these libraries, whatever LD_LIBRARY_PATH holds.
-
-    They must come ahead of Python's own, which name Python's library directory.
-    """
+def directory_flags(installations: Sequence[Installation]) -> List[str]:
+    """-L and the run path. They must come ahead of Python's own, which name Python's prefix."""
     flags = []
     for lib_dir in _search_order(installations):
-        flags += ["-L" + lib_dir, "-Wl,-rpath," + lib_dir]
-    # DT_RPATH, because LD_LIBRARY_PATH overrides DT_RUNPATH.
-    flags.append("-Wl,--disable-new-dtags")
-    # A library that only libucp needs would be sought on a moved libucp's stale run path.
-    needed = ["-l" + library for found in installations for library in found.libraries]
-    return flags + ["-Wl,--push-state,--no-as-needed", *needed, "-Wl,--pop-state"]
+        if re.search(r":|\$\{?(ORIGIN|LIB|PLATFORM)", lib_dir):
+            raise Error(
+                f"the loader cannot take {lib_dir!r} as a run path",
+                "Give as the prefix a symbolic link with no colon or dollar sign in its path.",
+            )
+        split_at_commas = "," in lib_dir
+        rpath = ["-Xlinker", "-rpath", "-Xlinker", lib_dir]
+        flags += ["-L" + lib_dir, *(rpath if split_at_commas else ["-Wl,-rpath," + lib_dir])]
+    return flags
+
+
+def link_flags(installations: Sequence[Installation]) -> List[str]:
+    """Flags that make the result load these libraries, whatever LD_LIBRARY_PATH holds."""
+    needed = []
+    for found in installations:
+        for library in found.libraries:
+            file = os.path.basename(library_files(found.lib_dir, library)[0])
+            # CUDA's wheels have only the versioned name.
+            needed.append("-l" + library if file.endswith(".so") else "-l:" + file)
+    return [
+        *directory_flags(installations),
+        # DT_RPATH, because LD_LIBRARY_PATH overrides DT_RUNPATH.
+        "-Wl,--disable-new-dtags",
+        # A library that only libucp needs would be sought on a moved libucp's stale run path.
+        *["-Wl,--push-state,--no-as-needed", *needed, "-Wl,--pop-state"],
+    ]
 
 
 def _search_order(installations: Sequence[Installation]) -> List[str]:
@@ -286,7 +592,7 @@ def _search_order(installations: Sequence[Installation]) -> List[str]:
 
     def shadows(early: Installation, late: Installation) -> bool:
         return not os.path.samefile(early.lib_dir, late.lib_dir) and any(
-            _holds(early.lib_dir, library) for library in late.libraries
+            library_files(early.lib_dir, library) for library in late.libraries
         )
 
     remaining = list(installations)

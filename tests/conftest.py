@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-
 from support.bindings import Binding
 from support.commands import lacking
 from support.downloads import WORK, wheel_ucx

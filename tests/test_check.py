@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from support import downloads
 from support.bindings import Binding
 from support.commands import HELPER, NAMESPACE_ADDRESS, in_namespace, isolated, with_mount
@@ -192,7 +191,7 @@ def test_a_senseless_timeout_is_a_usage_error(binding, timeout):
 
 @pytest.mark.parametrize("version", ["1.9.0", "1.22.0"])
 def test_passes_on_the_oldest_and_newest_ucx(tmp_path, version):
-    prefix, hwloc = downloads.conda(f"ucx={version}"), downloads.system_hwloc()
+    prefix, hwloc = downloads.conda_ucx(version), downloads.system_hwloc()
     found = report(Binding(tmp_path, "0.16.0", prefix, hwloc=hwloc).install())
     assert found["ok"] and found["ucx_version"] == version
     assert any("libhwloc" in path for path in found["libraries"])

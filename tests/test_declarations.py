@@ -4,7 +4,6 @@ import shutil
 import sys
 
 import pytest
-
 from support.commands import HELPER, run
 from support.spack_site import copy_checkout
 from ucx_recipe import declarations, digest

@@ -4,7 +4,6 @@ import importlib.util
 import sys
 
 import pytest
-
 from support.commands import BARE_ENV, CHECKOUT, isolated
 from support.spack_site import copy_checkout
 

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from support import downloads
 from support.bindings import Binding
 from support.commands import RELEASES

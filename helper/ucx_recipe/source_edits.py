@@ -89,6 +89,8 @@ def prepare(source: str, destination: str, version: str, ucx_include_dir: str) -
             )
     # A developer's build/ may hold objects that were compiled against another UCX.
     left_out = strays + ["build"]
+    # `spack develop` links the stage into the tree, and setuptools would install it.
+    left_out += [link.name for link in Path(source).glob("build-*") if link.is_symlink()]
     shutil.copytree(
         source,
         destination,

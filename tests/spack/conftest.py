@@ -1,5 +1,4 @@
 import pytest
-
 import ucx_paths
 from support import downloads
 from support.probes import NEW
@@ -23,8 +22,8 @@ def source_ucx(site):
     archive = downloads.debian_ucx_source()
     version = archive.name.removeprefix("ucx-").removesuffix(".tar.gz")
     script = (
-        "import spack.repo, spack.version; versions = spack.repo.PATH.get_pkg_class('ucx').versions"
-        f"; print(versions[spack.version.Version('{version}')]['sha256'])"
+        "import spack.repo, spack.version; ucx = spack.repo.PATH.get_pkg_class('ucx'); "
+        f"print(ucx.versions[spack.version.Version('{version}')]['sha256'])"
     )
     mirror = site.directory("ucx-source")
     serve(mirror, archive, site.spack("python", "-c", script).stdout.strip())

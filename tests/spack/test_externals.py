@@ -3,9 +3,9 @@
 import json
 
 import pytest
-
 import ucx_paths
 from support import downloads
+from support.commands import ucx_paths_command
 from support.modules import in_module_shell
 from support.probes import NEW
 from support.spack_site import RDMA, external
@@ -110,3 +110,15 @@ def test_the_owner_learns_that_an_external_was_passed_over(site, source_ucx, on_
     environment.install()
     assert f"has an external UCX (ucx@{NEW}), but Spack chose its own" in notes(environment)
     assert f"`spec: ucx@{NEW}+cma+cuda+thread_multiple`" in notes(environment)
+
+
+def test_spack_installs_against_what_spack_external_prints(site):
+    prefix = downloads.conda_ucx("1.20.1")
+    printed = site.directory("external") / "packages.yaml"
+    printed.write_text(ucx_paths_command("spack-external", "--prefix", prefix).stdout)
+    environment = site.binding(f"{site.newest} +cuda", {})
+    environment.spack("config", "add", "--file", printed)
+    assert environment.node("py-ucx-py")["parameters"]["rdma"]
+    assert environment.node("ucx")["external"]["path"] == str(prefix)
+    environment.install("--test=root")
+    assert notes(environment) == ""

@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-
 from support.commands import BARE_ENV, isolated
 from support.modules import startup_file
 from support.probes import NEW

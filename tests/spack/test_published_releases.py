@@ -4,7 +4,6 @@ import json
 import urllib.request
 
 import pytest
-
 import ucx_paths
 from support import downloads
 from support.commands import RELEASES

@@ -1,7 +1,6 @@
 """The real sdists, with their checksums verified."""
 
 import pytest
-
 from support.spack_site import PYNVML_VERSIONS
 
 

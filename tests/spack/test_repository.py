@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-
 from support.commands import CHECKOUT, RELEASES, run
 from support.spack_site import copy_checkout
 

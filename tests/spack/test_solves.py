@@ -1,7 +1,6 @@
 """What the solver gives and refuses, with no external but the compiler."""
 
 import pytest
-
 from support.commands import RELEASES
 
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")

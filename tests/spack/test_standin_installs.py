@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-
 import ucx_paths
 from support import downloads
 from support.commands import BARE_ENV, NAMESPACE_ADDRESS, isolated, run, with_mount

@@ -5,6 +5,7 @@ import functools
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,13 @@ def run(*command, status=0, timeout=300, **options):
     return result
 
 
+def ucx_paths_command(*arguments, environ=(), python=sys.executable, wrap=(), **options):
+    """Runs ucx-paths from the checkout, in an environment that holds only what is given."""
+    launcher = f"import sys; sys.path.insert(0, {str(HELPER)!r}); import ucx_tools.__main__"
+    env = {name: str(value) for name, value in {**BARE_ENV, **dict(environ)}.items()}
+    return run(*wrap, python, "-c", launcher, *arguments, env=env, **options)
+
+
 @functools.cache
 def _namespace_error():
     probe = run("sh", NETNS, "veth", "true", status=None)
@@ -69,3 +77,10 @@ def with_mount(source, target, *command):
     """Within `isolated`, the command sees `source` at `target`."""
     script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
     return ["sh", "-c", script, "sh", source, target, *command]
+
+
+def hiding(*directories):
+    """A command prefix under which those of the directories that exist are empty."""
+    script = 'mount -t tmpfs none "$0" && exec "$@"'
+    mounts = [["sh", "-c", script, path] for path in directories if os.path.isdir(path)]
+    return in_namespace(*(word for mount in mounts for word in mount), network="loopback")

@@ -38,14 +38,36 @@ def wheel_ucx(version):
     return wheel_site(version) / "libucx"
 
 
-def conda(*packages):
+def conda(*packages, alone=False):
     def create(directory):
         if not shutil.which("micromamba"):
             lacking(f"micromamba, to install {' '.join(packages)} from conda-forge")
         options = ["--yes", "--always-copy", "--override-channels", "--channel", "conda-forge"]
+        options += ["--no-deps"] * alone
         run("micromamba", "create", *options, "--prefix", directory, *packages, timeout=900)
 
-    return kept("conda-" + "-".join(packages).replace("=", ""), create)
+    return kept("conda-" + "-".join(packages).replace("=", "") + "-alone" * alone, create)
+
+
+def conda_ucx(version):
+    """Without its dependencies, which for some versions are a whole CUDA toolkit."""
+    return conda(f"ucx={version}", alone=True)
+
+
+def conda_cuda():
+    return conda("cuda-nvcc-impl=12.9", "cuda-cudart-dev", "cuda-driver-dev")
+
+
+def cuda_wheel_site():
+    names = ("cuda-nvcc", "cuda-runtime", "cuda-crt", "cuda-cccl", "nvvm")
+    wheels = [f"nvidia-{name}==13.0.*" for name in names]
+    return kept("cuda-wheels", lambda d: pip("install", "--target", d, *wheels))
+
+
+def build_wheels():
+    """The environment in which pip finds setuptools, for an isolated build, and nothing else."""
+    wheels = kept("build-wheels", lambda d: pip("download", "-d", d, "setuptools", "wheel"))
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
 
 
 def conda_python_with_decoys():
@@ -116,3 +138,19 @@ def debian_ucx_source():
 
     (archive,) = kept("debian-ucx-source", download).glob("ucx-*.tar.gz")
     return archive
+
+
+def source_built_ucx():
+    """Debian's source, built where it lies, with its libraries in lib64."""
+
+    def build(directory):
+        directory.mkdir()
+        run("tar", "xf", debian_ucx_source(), cwd=directory)
+        (tree,) = directory.glob("ucx-*")
+        places = [f"--prefix={directory}/prefix", f"--libdir={directory}/prefix/lib64"]
+        features = ["--disable-static", "--disable-numa", "--without-java", "--without-go"]
+        run("./configure", *places, *features, "--without-cuda", "CFLAGS=-O0", cwd=tree)
+        run("make", f"-j{os.cpu_count()}", "install", cwd=tree, timeout=1800)
+        shutil.rmtree(tree)
+
+    return kept("source-built-ucx", build) / "prefix"

@@ -1,8 +1,11 @@
-"""What an installed stand-in compiled against and loads, seen without ucx-py-check."""
+"""What a build compiled against and loads, seen without ucx-py-check."""
 
 import os
+import re
+from pathlib import Path
 
 NEW, OLD = "1.20.1", "1.15.0"
+C_PROBE = Path(__file__).with_name("probe.c")
 
 PROBE = """
 import json, re, numpy, ucp
@@ -25,3 +28,11 @@ def assert_bound_to(facts, ucx, hwloc=None):
         assert facts["hwloc_headers"] == hwloc.version
     assert facts["homes"] == sorted(expected)
     assert facts["headers"] == facts["loaded"] == ucx.version
+
+
+def c_probe_facts(output):
+    """What probe.c printed, in the form of PROBE's facts."""
+    first, *paths = output.splitlines()
+    found = {m.groups() for p in paths if (m := re.match(r"(/.*)/lib(uc[ptsm])\.so", p))}
+    headers, loaded = first.split()
+    return {"headers": headers, "loaded": loaded, "homes": sorted(map(list, found))}

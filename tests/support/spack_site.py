@@ -145,12 +145,13 @@ class Site:
             "packages": {name + ":": entry for name, entry in packages.items()},
             "mirrors:": {f"test{i}": mirror.as_uri() for i, mirror in enumerate(mirrors)},
             "upstreams:": {},
-            "concretizer": {"reuse": False, "unify": False},
+            "concretizer": {"reuse": False, "unify": True},
         }
 
     def environment(self, *specs, packages=(), mirrors=(), config=(), repo=CHECKOUT / "repos"):
         directory = self.directory("env")
         manifest = self.settings({"ucx": {}, "python": {}, **dict(packages)}, mirrors)
+        manifest["concretizer"]["unify"] = len(specs) < 2
         manifest.update(
             specs=list(specs),
             view=False,

@@ -13,7 +13,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "d53043933753fdda8e252e9059c259c8ef5b14673c7413d7b03f1e2a08ba2599"
+HELPER_DIGEST = "93000cb057bddfdcec197b52b464255b4be60626ac259587b8914c1e3d8f8025"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
@@ -213,10 +213,10 @@ class PyUcxPy(PythonPackage):
         ucx_paths = load_helper("ucx_paths.py")
         installations = []
         for name, found in self._installations().items():
-            if len(found.lib_dir.split()) > 1 or "," in found.lib_dir:
+            if len(found.lib_dir.split()) > 1:
                 raise InstallError(
                     f"Spack's compiler wrapper would split {found.lib_dir!r}. Make a symbolic "
-                    f"link with no space or comma in its path, and give that as {name}'s prefix."
+                    f"link with no space in its path, and give that as {name}'s prefix."
                 )
             if found.lib_dir in DEMOTED_LIB_DIRS:
                 found = found._replace(lib_dir=found.lib_dir + "/.")

@@ -1,0 +1,104 @@
+"""`ucx-paths run`: the environment in which an unmodified build is bound to one UCX."""
+
+import configparser
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Dict, Mapping, Sequence
+
+import ucx_paths
+from ucx_paths import Environ, Error, Installation
+
+from . import flags
+
+CONFIG_QUERY = (
+    "import json, sysconfig; names = 'CC', 'CXX', 'LDSHARED', 'LDCXXSHARED'; "
+    "print(json.dumps(dict(zip(names, sysconfig.get_config_vars(*names)))))"
+)
+
+
+def python_config(program: str, environ: Environ) -> Mapping[str, object]:
+    """The link commands of the Python that `program` most likely builds with.
+
+    The binding does not rest on this guess: it only decides which other flags are kept.
+    """
+    pythons = [os.path.join(os.path.dirname(program), "python3")]
+    pythons.append(shutil.which("python3", path=environ.get("PATH")) or "")
+    if re.fullmatch(r"python[\d.]*t?", os.path.basename(program)):
+        pythons = [program]
+    elif not re.fullmatch(r"pip[\d.]*", os.path.basename(program)):
+        del pythons[0]
+    for python in filter(ucx_paths.is_program, pythons):
+        answer = ucx_paths.ask([python, "-c", CONFIG_QUERY], environ)
+        config: Dict[str, object] = json.loads(re.findall(r"(?m)^\{.*\}$", answer)[-1])
+        return config
+    return {}
+
+
+def _forcing_config(directory: str, environ: Environ) -> str:
+    """setuptools would reuse what an earlier build left in build/, bound to another UCX."""
+    config = configparser.RawConfigParser()
+    try:
+        config.read(environ.get("DIST_EXTRA_CONFIG", ()), encoding="utf-8")
+    except configparser.Error as error:
+        raise Error(f"DIST_EXTRA_CONFIG: {error}", "Correct it, or unset it.") from None
+    config.read_dict({"build_ext": {"force": "1"}})
+    path = os.path.join(directory, "setuptools.cfg")
+    with open(path, "w", encoding="utf-8") as file:
+        config.write(file)
+    return path
+
+
+def _header_redirection(ucx: Installation, directory: str, environ: Environ) -> Dict[str, str]:
+    library = os.path.join(directory, "redirect_header.so")
+    if re.search(r"[\s:]", library):
+        raise Error(f"cannot preload {library!r}", "Set TMPDIR to a path with no space or colon.")
+    source = str(Path(__file__).with_name("redirect_header.c"))
+    compiler = shlex.split(environ.get("CC") or "cc")
+    ucx_paths.ask([*compiler, "-shared", "-fPIC", "-o", library, source, "-ldl"], environ)
+    return {
+        "LD_PRELOAD": f"{library} {environ.get('LD_PRELOAD', '')}".strip(),
+        "UCXPATHS_VERSION_HEADER": os.path.join(ucx.include_dir, "ucp/api/ucp_version.h"),
+    }
+
+
+def bound_environment(
+    ucx: Installation, program: str, directory: str, redirect: bool, environ: Environ
+) -> Dict[str, str]:
+    """`directory` takes the files that the build needs while it runs."""
+    includes = ["-I" + d for d in flags.linked_include_dirs([ucx], directory + "/include")]
+    ahead = {"CPPFLAGS": includes, "LDFLAGS": flags.link_flags([ucx])}
+    # These come ahead of CPPFLAGS. Set by us, they would replace Python's optimisation flags.
+    ahead.update({name: includes for name in ("CFLAGS", "CXXFLAGS") if name in environ})
+    bound = dict(environ)
+    for name, words in ahead.items():
+        bound[name] = f"{shlex.join(words)} {environ.get(name, '')}".strip()
+    bound.update(flags.linker_variables([ucx], python_config(program, environ), environ))
+    bound["DIST_EXTRA_CONFIG"] = _forcing_config(directory, environ)
+    # pip would reuse a wheel that it once built against another UCX.
+    bound["PIP_NO_CACHE_DIR"] = "1"
+    setup = Path("setup.py")
+    if redirect or (setup.is_file() and b"ucp_version.h" in setup.read_bytes()):
+        bound.update(_header_redirection(ucx, directory, environ))
+    return bound
+
+
+def run(ucx: Installation, command: Sequence[str], redirect: bool, environ: Environ) -> int:
+    program = shutil.which(command[0], path=environ.get("PATH"))
+    if not program:
+        raise Error(f"cannot run {command[0]!r}: no such program", "Check its name, and PATH.")
+    with tempfile.TemporaryDirectory(prefix="ucx-paths-") as directory:
+        bound = bound_environment(ucx, program, directory, redirect, environ)
+        with subprocess.Popen(command, env=bound) as build:
+            # The build decides how to end, and its files stay until it has.
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda received, _: build.send_signal(received))
+            # The terminal sends this one to the build as well.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return build.returncode if build.returncode >= 0 else 128 - build.returncode
