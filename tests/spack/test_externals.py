@@ -17,10 +17,9 @@ def notes(environment):
 
 
 def assert_stopped_before_compiling(environment, *phrases):
-    result = environment.install(status=1)
+    output = environment.failed_install()
     for phrase in phrases:
-        assert phrase in result.output
-    assert environment.prefix() is None
+        assert phrase in output
     assert not list(environment.directory.rglob("ucx_api.c"))
 
 
@@ -90,7 +89,8 @@ def test_an_external_with_no_variants_installs_and_its_owner_is_told(site):
     environment = site.binding("0.34.0", external(f"ucx@{ucx.version}", ucx.prefix))
     # Up to 1.0 the solver credits an external with whatever is asked of it.
     assert environment.node("py-ucx-py")["parameters"]["rdma"] == (site.version < (1, 1))
-    output = environment.install().output
+    # From 1.2 the terminal shows nothing of a build that succeeds, unless asked.
+    output = environment.install(*["--verbose"] * (site.version >= (1, 2))).output
     advice = f"`spec: ucx@{ucx.version}+cma+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs`"
     assert advice in notes(environment)
     assert "no InfiniBand" not in notes(environment)

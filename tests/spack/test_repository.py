@@ -102,7 +102,7 @@ def test_a_changed_helper_is_refused_until_it_changes_the_hash(site, wheel_exter
     with open(checkout / "helper/ucx_check/cli.py", "a") as source:
         source.write("# changed\n")
     before = environment()
-    assert "make digest" in before.install(status=1).output
+    assert "make digest" in before.failed_install()
     run("make", "digest", cwd=checkout)
     assert environment().node("py-ucx-py")["hash"] != before.node("py-ucx-py")["hash"]
 
@@ -112,4 +112,4 @@ def test_without_the_helper_only_the_build_fails_and_says_why(site, wheel_extern
     shutil.rmtree(checkout / "helper")
     environment = site.binding("0.39.2 ~rdma", wheel_external, repo=checkout / "repos")
     assert environment.node("py-ucx-py")["version"] == "0.39.2"
-    assert "needs the helper/ directory" in " ".join(environment.install(status=1).output.split())
+    assert "needs the helper/ directory" in " ".join(environment.failed_install().split())

@@ -151,9 +151,8 @@ def test_install_fails_when_the_binding_loads_another_ucx(site, wheel_external):
         init.write_text(f"import ctypes; ctypes.CDLL({str(library)!r})\n" + init.read_text())
 
     environment = site.binding("0.37.0 ~rdma", wheel_external, alter=preload)
-    result = environment.install(status=1)
-    assert f"{library} is loaded in place of" in result.output
-    assert environment.prefix() is None
+    output = environment.failed_install()
+    assert f"{library} is loaded in place of" in output
 
 
 def test_an_edit_that_does_not_match_stops_the_build(site, wheel_external):
@@ -162,9 +161,8 @@ def test_an_edit_that_does_not_match_stops_the_build(site, wheel_external):
         setup.write_text(setup.read_text().replace(', "-Werror"', ""))
 
     environment = site.binding("0.36.0 ~rdma", wheel_external, alter=drop_the_flag)
-    result = environment.install(status=1)
-    assert 'must match exactly once, but /"-Werror"/ matches 0 times' in result.output
-    assert environment.prefix() is None
+    output = environment.failed_install()
+    assert 'must match exactly once, but /"-Werror"/ matches 0 times' in output
 
 
 def test_spack_develop_gets_every_edit_and_keeps_its_tree(site, wheel_external):

@@ -213,6 +213,12 @@ class Environment:
     def install(self, *arguments, **options):
         return self.spack("install", "--show-log-on-error", *arguments, **options)
 
+    def failed_install(self):
+        """What Spack printed. The exit status of a failure differs between Spacks."""
+        result = self.install(status=None)
+        assert result.returncode != 0 and self.prefix() is None, result.output
+        return result.output
+
     def prefix(self, name="py-ucx-py"):
         """None if it is not installed."""
         pattern = f"{name}-*-{self.node(name)['hash']}"
