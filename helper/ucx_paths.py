@@ -187,18 +187,16 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
 
     def sort_out(source: str, prefixes: Iterable[str], absence: str) -> Iterator[Hint]:
         for path in prefixes:
-            if os.path.realpath(path) in ambient:
-                later.get(source, later["other"]).append(Hint(source, partial(inspect, path)))
-            else:
+            if os.path.realpath(path) not in ambient:
                 yield Hint(source, partial(inspect, path), decisive=True)
                 return
+            later.get(source, later["other"]).append(Hint(source, partial(inspect, path)))
         yield no_hint(source, absence)
 
     def leads(variable: str, lead: Callable[[str], str], file: str) -> Iterator[Hint]:
         listed = entries(environ, variable)
-        prefixes = filter(None, map(lead, listed))
         absence = f"no {file} of a module in {':'.join(listed)}" if listed else "not set"
-        return sort_out(variable, prefixes, absence)
+        return sort_out(variable, filter(None, map(lead, listed)), absence)
 
     source, found = _compiler_paths(name, environ, ambient)
     if len(found) == 2 and not os.path.samefile(*map(prefix_of, found)):
@@ -209,13 +207,10 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
     yield from leads("CMAKE_PREFIX_PATH", partial(_cmake_prefix, name), COMPONENTS[name].title)
 
     program = COMPONENTS[name].program
-    programs = [os.path.join(directory, program) for directory in entries(environ, "PATH")]
-    homes = {p: prefix_of(os.path.dirname(os.path.realpath(p))) for p in programs if is_program(p)}
-    installed = [home for home in homes.values() if _has_trace(name, home)]
-    yield from sort_out("PATH", installed, f"no {program} of a module")
-    for wrapper, home in homes.items():
-        if name == "ucx" and home not in installed:
-            yield Hint("ucx_info -c", partial(_behind_wrapper, wrapper, environ), decisive=True)
+    homes, wrapper = _programs_on_path(name, environ)
+    yield from sort_out("PATH", homes, f"no {program} of a module")
+    if wrapper:
+        yield Hint("ucx_info -c", partial(_behind_wrapper, wrapper, environ), decisive=True)
 
     yield from later["other"]
     for path in dict.fromkeys(pythons):
@@ -326,15 +321,29 @@ def _compiler_paths(name: str, environ: Environ, ambient: Set[str]) -> Tuple[str
     return " and ".join(firsts) or "CPATH and LIBRARY_PATH", list(firsts.values())
 
 
+def _programs_on_path(name: str, environ: Environ) -> Tuple[List[str], Optional[str]]:
+    """The prefixes that PATH leads to, as far as the first wrapper round ucx_info, and that."""
+    homes: List[str] = []
+    for directory in entries(environ, "PATH"):
+        path = os.path.join(directory, COMPONENTS[name].program)
+        if is_program(path):
+            home = prefix_of(os.path.dirname(os.path.realpath(path)))
+            if _has_trace(name, home):
+                homes.append(home)
+            elif name == "ucx":
+                return homes, path
+    return homes, None
+
+
 def _cmake_prefix(name: str, directory: str) -> str:
     prefix = prefix_of(directory)
-    return prefix if _has_headers(name, prefix) else ""
+    return prefix if _has_trace(name, prefix) else ""
 
 
 def _pkg_config_prefix(name: str, directory: str) -> str:
     """Where the .pc file lies counts first: a moved installation keeps its old path inside."""
     path = os.path.join(directory, name + ".pc")
-    if not os.access(path, os.R_OK):
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return ""
     home = prefix_of(os.path.dirname(os.path.realpath(path)))
     if _has_trace(name, home):
@@ -521,6 +530,10 @@ def feature_evidence(ucx: Installation) -> Dict[str, bool]:
     evidence = {f: f in ucx.features for f in [*_PLUGIN_FEATURES.values(), "thread_multiple"]}
     if not evidence["verbs"]:
         evidence.update(dict.fromkeys(_TRANSPORT_DEFINES, False))
+    # From 1.18 these are a plug-in of their own, which vendors package apart.
+    has_mlx5 = library_files(os.path.join(ucx.lib_dir, "ucx"), "uct_ib_mlx5")
+    if [int(number) for number in ucx.version.split(".")[:2]] >= [1, 18] and not has_mlx5:
+        evidence.update(dc=False, mlx5_dv=False)
     command = [os.path.join(ucx.prefix, "bin", "ucx_info"), "-b"]
     try:
         build = defines(ask(command, {"LD_LIBRARY_PATH": ucx.lib_dir}))
@@ -531,6 +544,12 @@ def feature_evidence(ucx: Installation) -> Dict[str, bool]:
     for feature, names in _TRANSPORT_DEFINES.items():
         evidence.setdefault(feature, any(build.get(name) == "1" for name in names))
     return evidence
+
+
+def spack_spec(version: str, evidence: Mapping[str, bool]) -> str:
+    """Features that are off stand too, or Spack up to 1.0 would assume whatever is asked for."""
+    variants = sorted(("+" if has else "~") + feature for feature, has in evidence.items())
+    return f"ucx@{version}" + "".join(variants)
 
 
 def link_headers(installations: Iterable[Installation], directory: str) -> None:

@@ -11,7 +11,7 @@ import pytest
 import ucx_paths
 from support import downloads
 from support.commands import BARE_ENV, HELPER, lacking, run, ucx_paths_command
-from support.layouts import compiler_paths, real_copy
+from support.layouts import compiler_paths, path_with, real_copy, script
 from support.probes import C_PROBE, NEW, OLD, assert_bound_to, c_probe_facts
 
 # As in UCX-Py: it names Python's own directories, and has no setting for UCX.
@@ -23,6 +23,7 @@ include = os.path.dirname(sysconfig.get_path("include"))
 probe = Extension(
     "probe", ["probe.c"], define_macros=[("AS_MODULE", "1")], libraries=["ucp"],
     include_dirs=[include], library_dirs=[sysconfig.get_config_var("LIBDIR")],
+    runtime_library_dirs=["$ORIGIN"],
 )
 setup(name="probe", version="1", ext_modules=[probe])
 """
@@ -111,9 +112,15 @@ def run_bound(*command, **options):
     )
 
 
-def test_run_serves_make_too(tmp_path):
+@pytest.mark.parametrize("command", ["make probe", "cmake . && make"])
+def test_run_serves_make_and_cmake_too(tmp_path, command):
+    if not shutil.which(command.split()[0]):
+        lacking(command.split()[0])
     shutil.copy(C_PROBE, tmp_path)
-    run_bound("make", "probe", cwd=tmp_path)
+    (tmp_path / "CMakeLists.txt").write_text("project(probe C)\nadd_executable(probe probe.c)\n")
+    # These builds need no Python, so one that does not work must not stop them.
+    script(tmp_path / "bin/python3", "echo hello")
+    run_bound("sh", "-c", command, cwd=tmp_path, environ=path_with(tmp_path))
     facts = c_probe_facts(run(tmp_path / "probe", env={}).stdout)
     assert_bound_to(facts, ucx_paths.find_ucx(downloads.wheel_ucx(NEW)))
 
@@ -125,6 +132,18 @@ def test_run_passes_on_arguments_and_status_and_leaves_nothing(tmp_path):
     )
     assert result.stdout == "--|a b|"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_run_refuses_an_earlier_build_that_an_old_setuptools_would_reuse(tmp_path):
+    (tmp_path / "setuptools.py").write_text("__version__ = '58.5.3'")
+    run_bound(sys.executable, "-V", cwd=tmp_path)
+    (tmp_path / "build/temp.linux").mkdir(parents=True)
+    assert "Remove ./build" in run_bound(sys.executable, "-V", cwd=tmp_path, status=1).stderr
+
+
+def test_run_warns_of_a_project_that_prefers_the_libucx_wheel(tmp_path):
+    (tmp_path / "setup.py").write_text("import libucx")
+    assert "uninstall libucx" in run_bound("true", cwd=tmp_path).stderr
 
 
 def test_run_names_a_program_that_is_missing():

@@ -12,7 +12,15 @@ from pathlib import Path
 import pytest
 from support import downloads
 from support.bindings import Binding
-from support.commands import HELPER, NAMESPACE_ADDRESS, in_namespace, isolated, with_mount
+from support.commands import (
+    HELPER,
+    NAMESPACE_ADDRESS,
+    in_namespace,
+    isolated,
+    lacking,
+    run,
+    with_mount,
+)
 from support.probes import NEW, OLD
 
 
@@ -124,9 +132,21 @@ def test_without_the_module_it_says_to_load_it(binding):
 
 def test_without_a_record_the_libraries_must_share_a_directory(binding):
     command = [sys.executable, "-m", "ucx_check", "--json"]
-    assert json.loads(isolated(*command, env=binding.environ, cwd=HELPER).stdout)["ok"]
+    found = json.loads(isolated(*command, env=binding.environ, cwd=HELPER).stdout)
+    assert found["ok"] and "from a libucx wheel" in found["notes"][0]
     mixed = binding.env({"LD_PRELOAD": downloads.lib64_ucx(NEW) / "lib64/libucm.so.0"})
     assert "libraries come from" in isolated(*command, env=mixed, cwd=HELPER, status=1).stdout
+
+
+def test_a_slow_import_points_to_the_timeout(binding):
+    assert "raise --timeout" in problem(binding, "--timeout", "0.01")
+
+
+def test_the_record_is_text_that_every_spack_relocates(binding):
+    if not shutil.which("file"):
+        lacking("file(1)")
+    record = binding.site_dir / "ucx_check/build.txt"
+    assert run("file", "--brief", "--mime-type", record).stdout.startswith("text/")
 
 
 def test_a_crash_is_a_finding(binding, tmp_path):

@@ -37,7 +37,7 @@ def test_the_digest_covers_all_that_the_recipe_runs_or_installs(tmp_path):
         ("1.19.0-hpcx", "1.19.0", True),
         ("1.19.0.25", "1.19.0", True),
         ("git.v1.19.x=1.19", "1.19.0", True),
-        ("master", "1.22.0", True),
+        ("master", "1.22.0", False),
         ("1.19.0", "1.19.1", False),
         ("1.1", "1.19.0", False),
         ("1.19", "1.13.1", False),

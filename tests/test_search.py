@@ -104,7 +104,11 @@ def test_a_pc_file_that_leads_nowhere_does_not_fall_through(tmp_path, old):
 @pytest.mark.parametrize("missing", ["include", "*.so"])
 def test_case_6_no_development_files(tmp_path, new, old, missing):
     prefix = real_copy(new, tmp_path / "runtime", [missing])
-    for environ in ({"UCX_HOME": prefix}, {"PATH": f"{prefix}/bin:{old}/bin"}):
+    for environ in (
+        {"UCX_HOME": prefix},
+        {"PATH": f"{prefix}/bin:{old}/bin"},
+        {"CMAKE_PREFIX_PATH": prefix},
+    ):
         with pytest.raises(RefusedError, match="development files are missing"):
             find(**environ)
 
@@ -202,6 +206,14 @@ def test_a_wrapper_round_a_moved_ucx_is_not_taken_for_the_systems(tmp_path, new)
         find(PATH=tmp_path)
 
 
+def test_a_wrapper_beats_a_ucx_that_is_later_on_path(tmp_path, old):
+    prefix = downloads.conda_ucx("1.22.0")
+    script(tmp_path / "ucx_info", f'exec "{prefix}/bin/ucx_info" "$@"')
+    (tmp_path / "ucx.pc").mkdir()
+    assert find(PATH=f"{tmp_path}:{old}/bin", PKG_CONFIG_PATH=tmp_path).prefix == str(prefix)
+    assert find(PATH=f"{old}/bin:{tmp_path}").prefix == str(old)
+
+
 def test_a_wrapper_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(ucx_paths, "_TOOL_TIMEOUT", 0.3)
     script(tmp_path / "ucx_info", "/bin/sleep 30 & wait")
@@ -234,6 +246,9 @@ def test_features_follow_the_plugins_and_not_the_build(tmp_path):
     stripped = linked_copy(downloads.conda_ucx("1.22.0"), tmp_path / "ucx", ["libuct_ib*"])
     evidence = ucx_paths.feature_evidence(find_ucx(stripped))
     assert not (evidence["verbs"] or evidence["rc"]) and evidence["cuda"]
+    stripped = linked_copy(downloads.conda_ucx("1.22.0"), tmp_path / "generic", ["*mlx5*"])
+    evidence = ucx_paths.feature_evidence(find_ucx(stripped))
+    assert not (evidence["dc"] or evidence["mlx5_dv"]) and evidence["rc"]
 
 
 def test_hwloc_in_debians_layout_and_through_a_module():

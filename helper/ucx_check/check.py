@@ -37,13 +37,18 @@ def run(timeout: float, move_data: bool, environ: Mapping[str, str]) -> Report:
         with Worker(["describe", *modules], deadline, environ) as worker:
             loaded = worker.answer()
     except WorkerFailure as failure:
-        report.problems.append(
-            f"Cannot import ucp: {failure}\nLoad the package first (`module load` or `spack "
-            "load`). If it is loaded, look for another UCX in LD_PRELOAD or LD_LIBRARY_PATH."
-        )
+        remedy = "On a slow file system, raise --timeout."
+        if time.monotonic() < deadline:
+            remedy = (
+                "Load the package first (`module load` or `spack load`). If it is loaded, look "
+                "for another UCX in LD_PRELOAD or LD_LIBRARY_PATH."
+            )
+        report.problems.append(f"Cannot import ucp: {failure}\n{remedy}")
         return report
 
     report = replace(report, **loaded, problems=identity.problems(loaded, record))
+    if not record:
+        report.notes += identity.wheel_notes(loaded)
     if move_data and not report.problems:
         try:
             report.transfer = transfer.echo(loaded["ucx_version"], deadline, environ)

@@ -17,8 +17,21 @@ FOREIGN_UCX_REMEDY = (
 
 def read_record() -> Optional[Dict[str, Any]]:
     """What the recipe built against. There is none unless the recipe installed this check."""
-    path = Path(__file__).with_name("build.json")
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+    path = Path(__file__).with_name("build.txt")
+    if not path.exists():
+        return None
+    _title, _, record = path.read_text(encoding="utf-8").partition("\n")
+    return dict(json.loads(record))
+
+
+def wheel_notes(loaded: Dict[str, Any]) -> List[str]:
+    """With no record to go by, this is the commonest way to lose InfiniBand."""
+    return [
+        f"{path} is from a libucx wheel, which has no InfiniBand. If the site's UCX was meant, "
+        "uninstall the wheel."
+        for path in _named("ucp", loaded["libraries"])
+        if "/libucx/lib/" in path
+    ]
 
 
 def _named(library: str, paths: Iterable[str]) -> List[str]:

@@ -26,10 +26,7 @@ class Ucx(NamedTuple):
     prefix: str
     version: str
     evidence: Dict[str, bool]
-
-    @property
-    def true_spec(self) -> str:
-        return f"ucx@{self.version}" + _variants([f for f, has in self.evidence.items() if has])
+    true_spec: str
 
     def declares(self, feature: str) -> bool:
         return bool(self.declared.satisfies("+" + feature))
@@ -40,13 +37,14 @@ def _variants(features: List[str], sign: str = "+") -> str:
 
 
 def _same_version(declared: object, found: str) -> bool:
-    """1.19 stands for any 1.19.x, and a vendor's suffix or a branch name says nothing."""
+    """1.19 stands for any 1.19.x, and a suffix is ignored. A branch name is no version."""
 
     def numbers(version: str) -> List[int]:
         leading = re.match(r"[\d.]*", version.rpartition("=")[2])
         return [int(n) for n in re.findall(r"\d+", leading.group() if leading else "")[:3]]
 
-    return all(a == b for a, b in zip(numbers(str(declared)), numbers(found)))
+    pairs = list(zip(numbers(str(declared)), numbers(found)))
+    return bool(pairs) and all(a == b for a, b in pairs)
 
 
 def _mismatch(prefix: str, said: str, found: str, further: str = "") -> Mismatch:

@@ -21,8 +21,7 @@ sys.exit(main())
 
 def install(
     bin_dir: str, site_dir: str, python: str, installations: Dict[str, Any], notes: List[str]
-) -> str:
-    """Return the path of the command."""
+) -> None:
     package = Path(site_dir, "ucx_check")
     package.mkdir(parents=True)
     for module in CHECK_SOURCE.glob("*.py"):
@@ -39,10 +38,11 @@ def install(
         },
         "notes": notes,
     }
-    (package / "build.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    # Spack 0.23 relocates only what file(1) calls text, and it calls pure JSON something else.
+    text = f"What this install was built against:\n{json.dumps(record, indent=2)}\n"
+    (package / "build.txt").write_text(text, encoding="utf-8")
 
     command = Path(bin_dir, "ucx-py-check")
     command.parent.mkdir(parents=True, exist_ok=True)
     command.write_text(LAUNCHER.format(python=python, site_dir=site_dir), encoding="utf-8")
     command.chmod(0o755)
-    return str(command)

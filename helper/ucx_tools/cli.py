@@ -121,6 +121,8 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
             top.error("run needs a command, as in: ucx-paths run -- pip install .")
     try:
         return act(options, os.environ)
+    except BrokenPipeError:
+        os._exit(1)  # The reader, such as head, has had enough.
     except (ucx_paths.Error, OSError) as error:
         print(f"ucx-paths: {error}", file=sys.stderr)
         return 1

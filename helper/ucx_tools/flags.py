@@ -59,7 +59,10 @@ def link_flags(installations: Sequence[Installation]) -> List[str]:
 
 
 def linker_variables(
-    installations: Sequence[Installation], python_config: Mapping[str, object], environ: Environ
+    installations: Sequence[Installation],
+    python_config: Mapping[str, object],
+    environ: Environ,
+    more: Sequence[str] = (),
 ) -> Dict[str, str]:
     """Python's link commands, with our directories ahead of those that they name.
 
@@ -77,9 +80,10 @@ def linker_variables(
         try:
             words = shlex.split(command)
         except ValueError as error:
-            raise ucx_paths.Error(f"{name}: {error}", "Correct it, or unset it.") from None
-        linking = (i for i, word in enumerate(words) if word.startswith(("-shared", "-L", "-W")))
-        first = next(linking, len(words))
-        words[first:first] = ucx_paths.directory_flags(installations)
+            raise ucx_paths.Error(
+                f"{name} or {compiler}: {error}", "Correct it, or unset it."
+            ) from None
+        first = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
+        words[first:first] = [*more, *ucx_paths.directory_flags(installations)]
         variables[name] = shlex.join(words)
     return variables

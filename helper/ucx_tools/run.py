@@ -1,6 +1,7 @@
 """`ucx-paths run`: the environment in which an unmodified build is bound to one UCX."""
 
 import configparser
+import contextlib
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Dict, Mapping, Sequence
@@ -17,10 +19,18 @@ from ucx_paths import Environ, Error, Installation
 
 from . import flags
 
-CONFIG_QUERY = (
-    "import json, sysconfig; names = 'CC', 'CXX', 'LDSHARED', 'LDCXXSHARED'; "
-    "print(json.dumps(dict(zip(names, sysconfig.get_config_vars(*names)))))"
-)
+CONFIG_QUERY = """
+import json, sysconfig
+names = "CC", "CXX", "LDSHARED", "LDCXXSHARED"
+config = dict(zip(names, sysconfig.get_config_vars(*names)))
+try:
+    import setuptools
+    config["setuptools"] = setuptools.__version__
+finally:
+    print(json.dumps(config))
+    raise SystemExit
+"""
+FIRST_SETUPTOOLS_WITH_EXTRA_CONFIG = [65, 2]
 
 
 def python_config(program: str, environ: Environ) -> Mapping[str, object]:
@@ -35,14 +45,20 @@ def python_config(program: str, environ: Environ) -> Mapping[str, object]:
     elif not re.fullmatch(r"pip[\d.]*", os.path.basename(program)):
         del pythons[0]
     for python in filter(ucx_paths.is_program, pythons):
-        answer = ucx_paths.ask([python, "-c", CONFIG_QUERY], environ)
-        config: Dict[str, object] = json.loads(re.findall(r"(?m)^\{.*\}$", answer)[-1])
-        return config
+        with contextlib.suppress(Error, IndexError):
+            answer = ucx_paths.ask([python, "-c", CONFIG_QUERY], environ)
+            return dict(json.loads(re.findall(r"(?m)^\{.*\}$", answer)[-1]))
     return {}
 
 
-def _forcing_config(directory: str, environ: Environ) -> str:
+def _forcing_config(directory: str, setuptools: object, environ: Environ) -> str:
     """setuptools would reuse what an earlier build left in build/, bound to another UCX."""
+    version = [int(number) for number in re.findall(r"\d+", str(setuptools or ""))]
+    if [] < version < FIRST_SETUPTOOLS_WITH_EXTRA_CONFIG and any(Path("build").glob("temp.*")):
+        raise Error(
+            f"setuptools {setuptools} would reuse the earlier build in ./build",
+            "Remove ./build and any extension built in place, or upgrade setuptools.",
+        )
     config = configparser.RawConfigParser()
     try:
         config.read(environ.get("DIST_EXTRA_CONFIG", ()), encoding="utf-8")
@@ -68,24 +84,45 @@ def _header_redirection(ucx: Installation, directory: str, environ: Environ) -> 
     }
 
 
+def _linker_stand_ins(directory: str) -> str:
+    os.mkdir(directory)
+    script = shutil.copy(Path(__file__).with_name("last_word.sh"), directory)
+    os.chmod(script, 0o755)
+    for name in ("ld", "ld.bfd", "ld.gold", "ld.lld"):
+        os.symlink(script, os.path.join(directory, name))
+    return directory
+
+
 def bound_environment(
     ucx: Installation, program: str, directory: str, redirect: bool, environ: Environ
 ) -> Dict[str, str]:
     """`directory` takes the files that the build needs while it runs."""
-    includes = ["-I" + d for d in flags.linked_include_dirs([ucx], directory + "/include")]
-    ahead = {"CPPFLAGS": includes, "LDFLAGS": flags.link_flags([ucx])}
+    (links,) = flags.linked_include_dirs([ucx], directory + "/include")
+    linkers = _linker_stand_ins(directory + "/linkers")
+    ahead = {"CPPFLAGS": ["-I" + links], "LDFLAGS": flags.link_flags([ucx])}
     # These come ahead of CPPFLAGS. Set by us, they would replace Python's optimisation flags.
-    ahead.update({name: includes for name in ("CFLAGS", "CXXFLAGS") if name in environ})
+    ahead.update({name: ["-I" + links] for name in ("CFLAGS", "CXXFLAGS") if name in environ})
     bound = dict(environ)
     for name, words in ahead.items():
         bound[name] = f"{shlex.join(words)} {environ.get(name, '')}".strip()
-    bound.update(flags.linker_variables([ucx], python_config(program, environ), environ))
-    bound["DIST_EXTRA_CONFIG"] = _forcing_config(directory, environ)
+    # The compiler itself reads these, which serves CMake: it ignores CPPFLAGS.
+    for name, path in (("CPATH", links), ("COMPILER_PATH", linkers)):
+        bound[name] = ":".join(filter(None, [path, environ.get(name)]))
+    config = python_config(program, environ)
+    # conda's Python brings a linker of its own with -B, which beats COMPILER_PATH.
+    bound.update(flags.linker_variables([ucx], config, environ, ["-B" + linkers]))
+    bound["DIST_EXTRA_CONFIG"] = _forcing_config(directory, config.get("setuptools"), environ)
     # pip would reuse a wheel that it once built against another UCX.
     bound["PIP_NO_CACHE_DIR"] = "1"
-    setup = Path("setup.py")
-    if redirect or (setup.is_file() and b"ucp_version.h" in setup.read_bytes()):
+    setup = Path("setup.py").read_bytes() if Path("setup.py").is_file() else b""
+    if redirect or b"ucp_version.h" in setup:
         bound.update(_header_redirection(ucx, directory, environ))
+    if b"import libucx" in setup:
+        print(
+            "ucx-paths: warning: this project loads a libucx wheel, which has no InfiniBand, "
+            "whenever it can import one. Afterwards, uninstall libucx and run ucx-py-check.",
+            file=sys.stderr,
+        )
     return bound
 
 

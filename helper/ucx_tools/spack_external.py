@@ -17,18 +17,16 @@ def packages_yaml(ucx: Installation) -> str:
             f"Spack would misread {ucx.prefix!r}",
             "Give as the prefix a symbolic link with no dollar sign or invalid byte in its path.",
         )
-    # Those that are off stand too, or Spack up to 1.0 would assume whatever is asked for.
-    evidence = sorted(ucx_paths.feature_evidence(ucx).items(), key=lambda f: (not f[1], f[0]))
-    variants = "".join(("+" if present else "~") + feature for feature, present in evidence)
+    evidence = ucx_paths.feature_evidence(ucx)
     lines = [
         "packages:",
         "  ucx:",
         "    buildable: false",
         "    externals:",
-        f"    - spec: {yaml_string(f'ucx@{ucx.version}{variants}')}",
+        f"    - spec: {yaml_string(ucx_paths.spack_spec(ucx.version, evidence))}",
         f"      prefix: {yaml_string(ucx.prefix)}",
     ]
-    if "rc" not in dict(evidence):
+    if "rc" not in evidence:
         advice = "# ucx_info did not run. Add +rc+ud+dc+mlx5_dv if this UCX has those transports."
         lines.insert(0, advice)
     return "\n".join(lines)

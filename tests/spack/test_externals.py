@@ -10,6 +10,11 @@ from support.modules import in_module_shell
 from support.probes import NEW
 from support.spack_site import RDMA, external
 
+WHEEL_ADVICE = (
+    f"`spec: ucx@{NEW}+cma+cuda+thread_multiple"
+    "~dc~gdrcopy~knem~mlx5_dv~rc~rdmacm~rocm~ud~verbs~xpmem`"
+)
+
 
 def notes(environment):
     result = in_module_shell("lmod", environment, "ucx-py-check --json")
@@ -34,7 +39,7 @@ def test_case_12_false_version_and_features_stop_the_install(site, plain_ucx):
     assert_stopped_before_compiling(
         site.binding(site.newest, declared),
         "the spec says: ucx@1.19.0+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs",
-        f"on disk:       ucx@{plain_ucx.version}\n",
+        f"on disk:       ucx@{plain_ucx.version}~cma~cuda~dc",
         "py-ucx-py~rdma~thread_multiple",
     )
 
@@ -44,7 +49,7 @@ def test_a_false_feature_alone_stops_the_install(site):
     assert_stopped_before_compiling(
         site.binding(site.newest, declared),
         "It lacks dc, mlx5_dv, rc, rdmacm, ud, verbs.",
-        f"`spec: ucx@{NEW}+cma+cuda+thread_multiple`",
+        WHEEL_ADVICE,
     )
 
 
@@ -91,7 +96,7 @@ def test_an_external_with_no_variants_installs_and_its_owner_is_told(site):
     assert environment.node("py-ucx-py")["parameters"]["rdma"] == (site.version < (1, 1))
     # From 1.2 the terminal shows nothing of a build that succeeds, unless asked.
     output = environment.install(*["--verbose"] * (site.version >= (1, 2))).output
-    advice = f"`spec: ucx@{ucx.version}+cma+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs`"
+    advice = f"`spec: ucx@{ucx.version}+cma+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs~cuda"
     assert advice in notes(environment)
     assert "no InfiniBand" not in notes(environment)
     assert advice in " ".join(output.split())
@@ -109,7 +114,7 @@ def test_the_owner_learns_that_an_external_was_passed_over(site, source_ucx, on_
     environment = site.binding("0.37.0 ~rdma ~thread_multiple", **options)
     environment.install()
     assert f"has an external UCX (ucx@{NEW}), but Spack chose its own" in notes(environment)
-    assert f"`spec: ucx@{NEW}+cma+cuda+thread_multiple`" in notes(environment)
+    assert WHEEL_ADVICE in notes(environment)
 
 
 def test_spack_installs_against_what_spack_external_prints(site):

@@ -185,3 +185,11 @@ def test_under_a_sites_runpath_policy_the_check_sees_the_wrong_ucx(site, wheel_e
     report = check(environment, environ=decoys(), status=1)
     assert report["ucx_version"] == OLD
     assert "LD_LIBRARY_PATH" in report["problems"][0]
+
+
+def test_a_store_whose_paths_are_too_long_for_a_shebang(site, wheel_external):
+    apart = site.with_own_store()
+    padded = {"install_tree": {"root": str(apart.root / "store"), "padded_length": 300}}
+    environment = apart.binding("0.41.0 ~rdma", wheel_external, config=padded)
+    environment.install("--test=root")
+    assert check(environment)["ok"]

@@ -13,7 +13,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "93000cb057bddfdcec197b52b464255b4be60626ac259587b8914c1e3d8f8025"
+HELPER_DIGEST = "b9a76c729b309e8279833b88077611926c6bd801bad77fe323a46d243a6a14a3"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
@@ -164,7 +164,8 @@ class PyUcxPy(PythonPackage):
 
         def examine(declared: Any, found: Any) -> Any:
             evidence = ucx_paths.feature_evidence(found)
-            return declarations.Ucx(declared, found.prefix, found.version, evidence)
+            true_spec = ucx_paths.spack_spec(found.version, evidence)
+            return declarations.Ucx(declared, found.prefix, found.version, evidence, true_spec)
 
         found = self._installations()
         used = examine(self.spec["ucx"], found["ucx"])
@@ -194,7 +195,7 @@ class PyUcxPy(PythonPackage):
                 f"{HELPER_DIR} has changed, but the package hash has not. Undo the change, or "
                 "run `make digest` in the checkout and concretize again."
             )
-        # Spack shows this hook's output on the terminal; a phase's goes to the log alone.
+        # Up to 1.1, this hook's output reaches the terminal; a phase's goes to the log alone.
         for note in self._review_dependencies():
             tty.warn(note)
         # The proof imports what was installed, and Spack adds only the dependencies.
@@ -248,7 +249,7 @@ class PyUcxPy(PythonPackage):
 
     @run_after("install")
     def install_and_run_check(self) -> None:
-        command = load_helper("ucx_recipe/ship_check.py").install(
+        load_helper("ucx_recipe/ship_check.py").install(
             bin_dir=str(self.prefix.bin),
             site_dir=str(python_platlib),
             python=str(python.path),
@@ -256,9 +257,13 @@ class PyUcxPy(PythonPackage):
             notes=self._review_dependencies(),
         )
         # Build hosts may have no network; --test=root goes on to move data.
-        Executable(command)("--no-transfer")
+        self._check("--no-transfer")
+
+    def _check(self, *options: str) -> None:
+        # Through Python, because Spack mends a long #! line only after the install.
+        python(os.path.join(self.prefix.bin, "ucx-py-check"), *options)
 
     def test_check(self) -> None:
         """ucp loads the UCX of the spec and moves data through it"""
         with test_part(self, "test_check_echo", purpose="run ucx-py-check"):
-            Executable(os.path.join(self.prefix.bin, "ucx-py-check"))()
+            self._check()
