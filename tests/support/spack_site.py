@@ -211,7 +211,11 @@ class Environment:
         return node
 
     def install(self, *arguments, **options):
-        return self.spack("install", "--show-log-on-error", *arguments, **options)
+        result = self.spack("install", "--show-log-on-error", *arguments, **options)
+        if self.site.version >= (1, 2) and result.returncode == 0:
+            # From 1.2 an install writes no modules for externals.
+            self.spack("module", "tcl", "refresh", "--yes-to-all", **options)
+        return result
 
     def failed_install(self):
         """What Spack printed. The exit status of a failure differs between Spacks."""
