@@ -84,10 +84,10 @@ def test_the_users_own_setting_is_not_overridden(binding):
 
 
 def test_the_address_of_the_device_that_ucx_is_told_to_use_comes_first(binding):
-    script = 'PATH=$PATH:/sbin ip address add 198.51.100.1/24 dev test1 && exec "$0" --json'
-    environ = binding.env({"UCX_NET_DEVICES": "test1"})
-    found = json.loads(isolated("sh", "-c", script, binding.command, env=environ).stdout)
-    assert found["transfer"]["address"] == "198.51.100.1"
+    script = 'PATH=$PATH:/sbin ip address add 198.51.100.1/24 dev test1 && exec "$@"'
+    code = "from ucx_check.transfer import own_addresses as a; print(a('test0')[0], a('test1')[0])"
+    result = isolated("sh", "-c", script, "sh", sys.executable, "-c", code, env=binding.environ)
+    assert result.stdout.split() == [NAMESPACE_ADDRESS, "198.51.100.1"]
 
 
 def test_no_transfer_needs_no_working_transport(binding):

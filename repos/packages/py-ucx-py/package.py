@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import sys
 from types import ModuleType
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -197,7 +198,7 @@ class PyUcxPy(PythonPackage):
             )
         # Up to 1.1, this hook's output reaches the terminal; a phase's goes to the log alone.
         for note in self._review_dependencies():
-            tty.warn(note)
+            print("==> Warning:", note, file=sys.stderr)
         # The proof imports what was installed, and Spack adds only the dependencies.
         env.prepend_path("PYTHONPATH", python_platlib)
         # Set in the user's shell, it would leave out a module that the spec provides for.
@@ -231,7 +232,7 @@ class PyUcxPy(PythonPackage):
     def prepare_source(self) -> None:
         found = self._installations()
         for name, installation in found.items():
-            tty.msg(f"Building against {name} {installation.version} in {installation.prefix}")
+            print(f"Building against {name} {installation.version} in {installation.prefix}")
         # A failed build leaves its stage behind.
         for directory in (self._header_links, self.build_directory):
             shutil.rmtree(directory, ignore_errors=True)
