@@ -212,6 +212,10 @@ def test_a_senseless_timeout_is_a_usage_error(binding, timeout):
 @pytest.mark.parametrize("version", ["1.9.0", "1.22.0"])
 def test_passes_on_the_oldest_and_newest_ucx(tmp_path, version):
     prefix, hwloc = downloads.conda_ucx(version), downloads.system_hwloc()
-    found = report(Binding(tmp_path, "0.16.0", prefix, hwloc=hwloc).install())
+    built = Binding(tmp_path, "0.16.0", prefix, hwloc=hwloc).install()
+    found = report(built)
     assert found["ok"] and found["ucx_version"] == version
     assert any("libhwloc" in path for path in found["libraries"])
+    # `import ucp` does not load the module that uses hwloc, but the check does.
+    next(built.site_dir.rglob("topological_distance*.so")).unlink()
+    assert "topological_distance" in problem(built)
