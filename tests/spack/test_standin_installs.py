@@ -112,7 +112,7 @@ def test_spack_test_run_moves_data(newest):
 
 def test_spack_test_run_fails_when_no_data_moves(newest):
     result = newest.spack("test", "run", "py-ucx-py", environ={"UCX_TLS": "self"}, status=1)
-    assert "test_check" in result.output or "1 failed" in result.output
+    assert "1 failed" in result.output
 
 
 def test_spack_load_puts_the_check_on_path(newest):

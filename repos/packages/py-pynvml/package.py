@@ -47,8 +47,6 @@ class PyPynvml(PythonPackage):
         depends_on("py-nvidia-ml-py@12:", when="@12:")
         depends_on("py-nvidia-ml-py@:12", when="@12")
 
-    install_time_test_callbacks = ["test_imports", "test_nvml"]
-
     @property
     def import_modules(self) -> List[str]:
         return ["pynvml", "pynvml.smi" if self.spec.satisfies("@:11.5.0") else "pynvml_utils"]
@@ -57,7 +55,9 @@ class PyPynvml(PythonPackage):
         # --test=root imports what was installed, and Spack adds only the dependencies.
         env.prepend_path("PYTHONPATH", python_platlib)
 
-    def test_nvml(self) -> None:
-        """NVML counts the GPUs, or reports that there is no driver"""
-        with test_part(self, "test_nvml_init", purpose="start NVML", work_dir="spack-test"):
+    # Under this name, because Spack 0.23 runs no other for --test=root.
+    def test_imports(self) -> None:
+        """The modules import, and NVML counts the GPUs or reports that there is no driver"""
+        super().test_imports()
+        with test_part(self, "test_imports_nvml", purpose="start NVML", work_dir="spack-test"):
             python("-c", NVML_PROBE)

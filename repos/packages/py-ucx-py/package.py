@@ -125,9 +125,6 @@ class PyUcxPy(PythonPackage):
     # Written before hwloc 3, which changes the API.
     depends_on("hwloc@:2", when="@:0.24")
 
-    import_modules = ["ucp"]
-    install_time_test_callbacks = ["test_imports", "test_check"]
-
     def url_for_version(self, version: Any) -> str:
         major, minor, patch = (list(version) + [0])[:3]
         width = 2 if version >= Version("0.25") else 1
@@ -264,7 +261,8 @@ class PyUcxPy(PythonPackage):
         # Through Python, because Spack mends a long #! line only after the install.
         python(os.path.join(self.prefix.bin, "ucx-py-check"), *options)
 
-    def test_check(self) -> None:
+    # Under this name, because Spack 0.23 runs no other for --test=root.
+    def test_imports(self) -> None:
         """ucp loads the UCX of the spec and moves data through it"""
-        with test_part(self, "test_check_echo", purpose="run ucx-py-check"):
+        with test_part(self, "test_imports_check", purpose="run ucx-py-check"):
             self._check()
