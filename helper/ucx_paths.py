@@ -299,7 +299,7 @@ def _has_headers(name: str, prefix: str) -> bool:
 
 def _has_trace(name: str, prefix: str) -> bool:
     library = COMPONENTS[name].libraries[0]
-    return _has_headers(name, prefix) or any(library_files(d, library) for d in lib_dirs(prefix))
+    return _has_headers(name, prefix) or any(shared_objects(d, library) for d in lib_dirs(prefix))
 
 
 def _compiler_paths(name: str, environ: Environ, ambient: Set[str]) -> Tuple[str, List[str]]:
@@ -312,7 +312,7 @@ def _compiler_paths(name: str, environ: Environ, ambient: Set[str]) -> Tuple[str
         if os.path.exists(os.path.join(directory, header))
     ]
     listed = entries(environ, "LIBRARY_PATH")
-    libraries = [("LIBRARY_PATH", d) for d in listed if library_files(d, library)]
+    libraries = [("LIBRARY_PATH", d) for d in listed if shared_objects(d, library)]
     firsts = dict(
         min(found, key=lambda hit: os.path.realpath(prefix_of(hit[1])) in ambient)
         for found in (headers, libraries)
@@ -370,7 +370,7 @@ def _behind_wrapper(wrapper: str, environ: Environ, found_via: str) -> Installat
 
 
 def _real_lib_dir(found: Installation) -> str:
-    return os.path.dirname(os.path.realpath(library_files(found.lib_dir, found.libraries[0])[0]))
+    return os.path.dirname(os.path.realpath(shared_objects(found.lib_dir, found.libraries[0])[0]))
 
 
 def lib_dirs(prefix: str) -> List[str]:
@@ -379,7 +379,7 @@ def lib_dirs(prefix: str) -> List[str]:
     return [os.path.join(prefix, name) for name in ["lib/" + _MULTIARCH, *lib64, "lib", "lib64"]]
 
 
-def library_files(lib_dir: str, library: str) -> List[str]:
+def shared_objects(lib_dir: str, library: str) -> List[str]:
     """The files from which the linker or the loader could take `library`, plainest first."""
     link = os.path.join(lib_dir, f"lib{library}.so")
     return [link] if os.path.isfile(link) else sorted(glob.glob(glob.escape(link) + ".*"))
@@ -394,7 +394,7 @@ def _inspect(name: str, prefix: str, found_via: str) -> Installation:
     if not (has_headers and linkable):
         if not os.path.isdir(prefix):
             raise Error(f"{prefix} is not a directory")
-        if any(library_files(d, first) for d in lib_dirs(prefix)):
+        if any(shared_objects(d, first) for d in lib_dirs(prefix)):
             lacking = f"lib{first}.so" if has_headers else "include/" + component.main_header
             raise Error(
                 f"{prefix} has {component.title}'s libraries, but its development files are "
@@ -531,7 +531,7 @@ def feature_evidence(ucx: Installation) -> Dict[str, bool]:
     if not evidence["verbs"]:
         evidence.update(dict.fromkeys(_TRANSPORT_DEFINES, False))
     # From 1.18 these are a plug-in of their own, which vendors package apart.
-    has_mlx5 = library_files(os.path.join(ucx.lib_dir, "ucx"), "uct_ib_mlx5")
+    has_mlx5 = shared_objects(os.path.join(ucx.lib_dir, "ucx"), "uct_ib_mlx5")
     if [int(number) for number in ucx.version.split(".")[:2]] >= [1, 18] and not has_mlx5:
         evidence.update(dc=False, mlx5_dv=False)
     command = [os.path.join(ucx.prefix, "bin", "ucx_info"), "-b"]
@@ -594,7 +594,7 @@ def link_flags(installations: Sequence[Installation]) -> List[str]:
     needed = []
     for found in installations:
         for library in found.libraries:
-            file = os.path.basename(library_files(found.lib_dir, library)[0])
+            file = os.path.basename(shared_objects(found.lib_dir, library)[0])
             # CUDA's wheels have only the versioned name.
             needed.append("-l" + library if file.endswith(".so") else "-l:" + file)
     return [
@@ -611,7 +611,7 @@ def _search_order(installations: Sequence[Installation]) -> List[str]:
 
     def shadows(early: Installation, late: Installation) -> bool:
         return not os.path.samefile(early.lib_dir, late.lib_dir) and any(
-            library_files(early.lib_dir, library) for library in late.libraries
+            shared_objects(early.lib_dir, library) for library in late.libraries
         )
 
     remaining = list(installations)

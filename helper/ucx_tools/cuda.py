@@ -53,7 +53,7 @@ def _inspect(prefix: str, found_via: str) -> Installation:
     root = next((r for r in roots if os.path.isfile(os.path.join(r, "include", header))), None)
     if root is None:
         raise Error(f"{prefix} holds no CUDA toolkit (no {header})")
-    lib_dirs = [d for d in ucx_paths.lib_dirs(root) if ucx_paths.library_files(d, "cudart")]
+    lib_dirs = [d for d in ucx_paths.lib_dirs(root) if ucx_paths.shared_objects(d, "cudart")]
     if not lib_dirs:
         raise Error(f"{prefix} has CUDA's headers, but no libcudart.so")
     if not ucx_paths.is_program(os.path.join(prefix, "bin/nvcc")):

@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "b9a76c729b309e8279833b88077611926c6bd801bad77fe323a46d243a6a14a3"
+HELPER_DIGEST = "ed77487026929eef2ccc3a16a32041dbfd0d882238fb80d8a6aff381345f0874"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
