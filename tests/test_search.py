@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+import sys
 
 import pytest
 import ucx_paths
@@ -41,6 +42,7 @@ def test_case_2_no_ucx_lists_every_place_and_how_to_name_one():
 
 def test_not_found_is_typed_and_holds_what_was_tried(monkeypatch, tmp_path):
     monkeypatch.setattr(ucx_paths, "SYSTEM_PREFIXES", (str(tmp_path),))
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
     with pytest.raises(ucx_paths.NotFoundError) as caught:
         find()
     assert caught.value.tried[-1] == (

@@ -23,7 +23,7 @@ def install(
     bin_dir: str, site_dir: str, python: str, installations: Dict[str, Any], notes: List[str]
 ) -> None:
     package = Path(site_dir, "ucx_check")
-    package.mkdir(parents=True)
+    package.mkdir(parents=True, exist_ok=True)
     for module in CHECK_SOURCE.glob("*.py"):
         shutil.copyfile(str(module), str(package / module.name))
 

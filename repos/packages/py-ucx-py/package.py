@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "ed77487026929eef2ccc3a16a32041dbfd0d882238fb80d8a6aff381345f0874"
+HELPER_DIGEST = "5b966fde92b7b1b5b15353833a45c8e782d3081ebe0b7d8af3f0d378707e3846"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
