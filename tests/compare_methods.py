@@ -52,6 +52,9 @@ def cmake(env, scratch):
 
 
 def pkg_config(env, _):
+    if "CONDA_PREFIX" in env:
+        # As conda's own pkg-config would.
+        env = {**env, "PKG_CONFIG_PATH": env["CONDA_PREFIX"] + "/lib/pkgconfig"}
     query = [shutil.which("pkg-config"), "ucx"]
     found = [output(*query, f"--variable={v}", env=env).strip() for v in ("includedir", "libdir")]
     return all(found) and found
