@@ -52,7 +52,9 @@ class Site:
         self.command, self.root = command, root
         root.chmod(0o755)
         self.modules = root / "modules"
-        self.environ = {k: v for k, v in os.environ.items() if k not in ("SPACK_ENV", "SPEC")}
+        # Under `make test`, a nested make would take on its flags and announce its directory.
+        inherited = ("SPACK_ENV", "SPEC", "MAKEFLAGS", "MFLAGS", "MAKELEVEL")
+        self.environ = {k: v for k, v in os.environ.items() if k not in inherited}
         # The user's settings say where the builtin repository and the solver are.
         users = Path(os.environ.get("SPACK_USER_CONFIG_PATH") or Path.home() / ".spack")
         self.user_config = root / "user"
