@@ -139,7 +139,9 @@ def install(spec: str, spack: Spack) -> None:
     spack.run("module", "tcl", "refresh", "--yes-to-all")
 
     loaded = spack.run("load", "--sh", PACKAGE, capture=True)
-    if subprocess.run(["sh", "-c", loaded + "\nexec ucx-py-check"], env=spack.environ).returncode:
+    if subprocess.run(
+        ["sh", "-c", loaded + "\nexec ucx-py-check --local"], env=spack.environ
+    ).returncode:
         raise Failure(f"{PACKAGE} is installed, but fails its check on this host.")
 
     module = spack.run("module", "tcl", "find", PACKAGE, capture=True)

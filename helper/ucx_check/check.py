@@ -1,67 +1,167 @@
-"""The steps of the check, and the report that they fill in."""
+"""The steps of the check on one node."""
 
+import os
+import shlex
+import socket
 import time
-from dataclasses import dataclass, field, replace
-from typing import Any, Dict, List, Mapping, Optional
+from typing import Any, Dict, List, Mapping, Optional, Sequence
 
-from . import identity, transfer
+from . import identity, libraries, node, transfer, transports
 from .process import Worker, WorkerFailure
+from .report import FAIL, OK, UNKNOWN, WARN, Finding, Report, finding
 
+BINDINGS = ("ucp", "ucxx")
 # `import ucp` does not load the one module that links hwloc.
 HWLOC_MODULE = "ucp._libs.topological_distance"
+REPORTED_VARIABLES = ("UCX_", "UCXPY_", "RAPIDS_LIBUCX", "LD_PRELOAD", "LD_LIBRARY_PATH")
+# A driver that hangs must leave time for the transfer.
+PROBE_SHARE_OF_TIME = 0.25
 
 
-@dataclass
-class Report:
-    """Its fields are the keys of --json."""
-
-    ok: bool = False
-    binding: str = "ucp"
-    binding_version: Optional[str] = None
-    binding_path: Optional[str] = None
-    built_against: Optional[Dict[str, Any]] = None
-    ucx_version: Optional[str] = None
-    libraries: List[str] = field(default_factory=list)
-    transfer: Optional[Dict[str, Any]] = None
-    problems: List[str] = field(default_factory=list)
-    notes: List[str] = field(default_factory=list)
-
-
-def run(timeout: float, move_data: bool, environ: Mapping[str, str]) -> Report:
-    deadline = time.monotonic() + timeout
-    record = identity.read_record()
-    report = Report(built_against=record["ucx"], notes=record["notes"]) if record else Report()
-
-    modules = [HWLOC_MODULE] if record and "hwloc" in record["lib_dirs"] else []
-    try:
-        with Worker(["describe", *modules], deadline, environ) as worker:
-            loaded = worker.answer()
-    except WorkerFailure as failure:
+def _import_failure(
+    report: Report, asked: Sequence[str], installed: List[str], failure: Exception, late: bool
+) -> Finding:
+    if late:
         remedy = "On a slow file system, raise --timeout."
-        if time.monotonic() < deadline:
-            remedy = (
-                "Load the package first (`module load` or `spack load`). If it is loaded, look "
-                "for another UCX in LD_PRELOAD or LD_LIBRARY_PATH."
-            )
-        report.problems.append(f"Cannot import ucp: {failure}\n{remedy}")
-        return report
+    elif not installed:
+        remedy = "Load the package first (`module load` or `spack load`)."
+        remedy += " Nor is ucxx installed." * (len(asked) > 1)
+    else:
+        remedy = (
+            "Load the package with its dependencies (`module load` or `spack load`), and look "
+            "for another UCX in LD_PRELOAD or LD_LIBRARY_PATH."
+        )
+        remedy += " To check UCXX instead, give --binding ucxx." * (len(installed) > 1)
+    return finding("binding", FAIL, f"Cannot import {report.binding}: {failure}", remedy)
 
-    report = replace(report, **loaded, problems=identity.problems(loaded, record))
-    if not record:
-        report.notes += identity.wheel_notes(loaded)
-    if move_data and not report.problems:
-        try:
-            report.transfer = transfer.echo(loaded["ucx_version"], deadline, environ)
-        except transfer.TransferFailure as failure:
-            report.problems.append(
-                f"No data moved: {failure}\nCheck UCX_TLS and UCX_NET_DEVICES against "
-                "`ucx_info -d`, and that an interface is up. On a slow host, raise --timeout."
-            )
+
+def _identify(
+    report: Report, worker: Worker, asked: Sequence[str], deadline: float
+) -> List[Finding]:
+    """Add the binding and its libraries to the report. Return what the build had to say."""
+    record = identity.read_record() if "ucp" in asked else None
+    installed: List[str] = []
+    try:
+        installed = worker.answer()["installed"]
+        report.binding = (installed or asked)[0]
+        vars(report).update(worker.answer())
+    except WorkerFailure as failure:
+        late = time.monotonic() >= deadline
+        report.add(_import_failure(report, asked, installed, failure, late))
+    if record and report.binding != "ucp":
+        message = "This command was installed with a ucp that is not on Python's path."
+        report.add(finding("binding", WARN, message, "To check that one, load its module."))
+        record = None
+    if report.binding_path:
+        if report.binding == "ucp":
+            # A check that pip installed can be looking at a binding that Spack did.
+            record = record or identity.read_record(os.path.realpath(report.binding_path))
+        report.add(identity.binding(report, record))
+        if record:
+            report.add(identity.against_record(report, record))
         else:
-            report.notes += [
-                f"This host has only a loopback address, where this UCX connects only with "
-                f"{name}={value}. The check set that; your programs need it too."
-                for name, value in report.transfer["settings"].items()
-            ]
-    report.ok = not report.problems
+            report.add(*identity.without_record(report))
+    report.built_against = record["ucx"] if record else None
+    return [finding("build", WARN, note) for note in (record["notes"] if record else [])]
+
+
+def _examine_ucx(report: Report, worker: Worker, patience: float) -> None:
+    libucp, libuct = (libraries.named(name, report.libraries)[0] for name in ("ucp", "uct"))
+    try:
+        started = worker.answer(patience)
+    except WorkerFailure as failure:
+        report.transports_built = libraries.built_transports(libuct, [])
+        message, remedy = f"UCX does not start: {failure}", "See whether `ucx_info -d` works."
+        report.add(node.built(report), finding("usable here", WARN, message, remedy))
+    else:
+        report.transports_built = libraries.built_transports(libuct, started["plugins"])
+        report.transports_usable = started["usable"]
+        report.add(*identity.foreign_plugins(libuct, started["plugins"]))
+        report.add(node.built(report), node.usable(report), node.rdma(report))
+    report.thread_support = libraries.has_thread_support(libucp)
+    report.add(node.threads(report))
+
+
+def _examine_gpus(report: Report, worker: Worker, patience: float) -> None:
+    try:
+        report.pynvml = worker.answer(patience)["files"]
+        found = worker.answer(patience)
+    except WorkerFailure as failure:
+        report.add(node.gpus_unknown(report, failure))
+    else:
+        report.gpus = found["names"]
+        report.add(node.gpus(report, found["driver"]))
+    if report.pynvml:
+        report.add(node.pynvml(report))
+
+
+def diagnose(binding: Optional[str], deadline: float, environ: Mapping[str, str]) -> Report:
+    """Everything but the transfer. Without a `binding`, the first that is installed."""
+    asked = [binding] if binding else list(BINDINGS)
+    report = Report(host=socket.gethostname(), binding=asked[0], rdma_ports=node.rdma_ports())
+    report.environment = {
+        name: value for name, value in environ.items() if name.startswith(REPORTED_VARIABLES)
+    }
+    record = identity.read_record()
+    extra = {"ucp": [HWLOC_MODULE]} if record and "hwloc" in record["lib_dirs"] else {}
+    with Worker("describe", deadline, environ, bindings=asked, extra_modules=extra) as ucx:
+        with Worker("gpus", deadline, environ) as nvml:
+            build_notes = _identify(report, ucx, asked, deadline)
+            patience = max(0.0, deadline - time.monotonic()) * PROBE_SHARE_OF_TIME
+            if report.ok:
+                _examine_ucx(report, ucx, patience)
+            _examine_gpus(report, nvml, patience)
+    report.add(*build_notes)
+    if report.environment:
+        settings = (f"{name}={shlex.quote(value)}" for name, value in report.environment.items())
+        report.add(finding("environment", OK, "\n".join(sorted(settings))))
+    return report
+
+
+def no_data_moved(failure: transfer.TransferFailure) -> Finding:
+    remedy = (
+        "Check UCX_TLS and UCX_NET_DEVICES against `ucx_info -d`, and that an interface is up. On "
+        "a slow host, raise --timeout."
+    )
+    return finding("transfer", FAIL, f"No data moved: {failure}", remedy)
+
+
+def cure_findings(settings: Dict[str, Any]) -> List[Finding]:
+    return [
+        finding(
+            "transfer",
+            WARN,
+            f"This host has only a loopback address, where this UCX needs {name}={value}.",
+            "The check set that; your programs need it too.",
+        )
+        for name, value in settings.items()
+    ]
+
+
+def echo_within_host(
+    report: Report, required: Sequence[str], deadline: float, environ: Mapping[str, str]
+) -> None:
+    try:
+        moved = transfer.echo(report.binding, str(report.ucx_version), deadline, environ)
+    except transfer.TransferFailure as failure:
+        report.add(no_data_moved(failure))
+        return
+    report.transfer = moved
+    message = "{bytes} bytes echoed and verified between two processes, through {address}"
+    report.add(finding("transfer", OK, message.format(**moved)), *cure_findings(moved["settings"]))
+    report.add(transports.judge(report, required, between_nodes=False))
+
+
+def run(
+    binding: Optional[str],
+    move_data: bool,
+    required: Sequence[str],
+    deadline: float,
+    environ: Mapping[str, str],
+) -> Report:
+    report = diagnose(binding, deadline, environ)
+    if report.ok and move_data:
+        echo_within_host(report, required, deadline, environ)
+    elif report.ok:
+        report.add(finding("transfer", UNKNOWN, "not tried"))
     return report

@@ -5,65 +5,96 @@ import json
 import os
 import signal
 import sys
+import time
 from dataclasses import asdict
-from typing import List, Optional, Sequence, Tuple
+from pathlib import Path
+from typing import Any, Dict, Optional, Sequence
 
-from . import check
+from . import bench, bench_output, check, launch, ring
+from .meeting import MeetingError
+from .options import parse
+from .process import Interrupted
+from .report import FAIL, Report, finding, render
 
-LONGEST_TIMEOUT = 86400
-
-
-def seconds(text: str) -> float:
-    value = float(text)
-    if not 0 < value <= LONGEST_TIMEOUT:
-        raise argparse.ArgumentTypeError(f"give seconds above 0 and at most {LONGEST_TIMEOUT}")
-    return value
+# For Python's start and end, which the timeout includes.
+OVERHEAD_SHARE, LONGEST_OVERHEAD = 0.05, 0.5
 
 
-def render(report: check.Report) -> str:
-    binding = report.binding
-    if report.binding_path:
-        binding += f" {report.binding_version} in {os.path.dirname(report.binding_path)}"
-    built = "not recorded"
-    if report.built_against:
-        features = ", ".join(report.built_against["features"]) or "no optional features"
-        built = "UCX {version} in {prefix}".format(**report.built_against) + f" ({features})"
-    rows: List[Tuple[str, str]] = [("binding", binding), ("built against", built)]
-    if report.ucx_version:
-        rows.append(("loaded", "\n".join([f"UCX {report.ucx_version}", *report.libraries])))
-    if report.transfer:
-        echoed = "{bytes} bytes echoed and verified between two processes, through {address}"
-        rows.append(("transfer", echoed.format(**report.transfer)))
-    elif report.ok:
-        rows.append(("transfer", "not tried"))
-    rows += [("note", note) for note in report.notes]
-    rows += [("problem", problem) for problem in report.problems]
-    rows.append(("result", "OK" if report.ok else "FAILED"))
-    return "\n".join(f"{label:15}" + text.replace("\n", "\n" + " " * 15) for label, text in rows)
+def _show(report: Report, as_json: bool, **more: Any) -> None:
+    text = json.dumps({**asdict(report), **more}, indent=2) if as_json else render(report)
+    print(text, flush=True)
+
+
+def _show_progress(step: str) -> None:
+    # A terminal gets one line, which the next step overwrites.
+    text = f"\033[K{step}\r" if sys.stderr.isatty() else step + "\n" * bool(step)
+    print(text, end="", file=sys.stderr, flush=True)
+
+
+def _bench(options: argparse.Namespace, deadline: float) -> bool:
+    report = check.run(options.binding, True, options.require_transport, deadline, os.environ)
+    results: Optional[Dict[str, Any]] = None
+    if report.ok:
+        rounds = options.rounds or bench.DEFAULT_ROUNDS
+        results = bench.run(report, options.tries, rounds, deadline, os.environ, _show_progress)
+        _show_progress("")
+    if results and options.plot:
+        try:
+            bench_output.plot(options.figure, report, results, options.plot)
+        except OSError as error:
+            message = f"Cannot write {options.plot}: {error.strerror}."
+            report.add(finding("plot", FAIL, message, "Give --plot another path."))
+    _show(report, options.json, bench=results)
+    if results and not options.json:
+        print("\n" + bench_output.table(results))
+    return report.ok
+
+
+def _check(options: argparse.Namespace, deadline: float) -> bool:
+    required = options.require_transport
+    task = None if options.local or options.no_transfer else launch.current_task(os.environ)
+    if task is None:
+        report = check.run(
+            options.binding, not options.no_transfer, required, deadline, os.environ
+        )
+        _show(report, options.json)
+        return report.ok
+    if not task.run and not options.shared_dir:
+        raise launch.LaunchError(
+            "This launcher gives the run no name, so two runs could mix.",
+            "Give --shared-dir a directory that only this run uses.",
+        )
+    shared_dir = options.shared_dir or Path()
+    return ring.run(
+        task,
+        shared_dir,
+        options.binding,
+        required,
+        deadline,
+        os.environ,
+        lambda report: _show(report, options.json),
+    )
+
+
+def _interrupt(*_: object) -> None:
+    # A second signal must not cut the clearing-up short.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    raise Interrupted
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="ucx-py-check",
-        description="Check that UCX-Py loads the UCX that it was built against, and moves data "
-        "through it. Exits with 0 if so, and 1 if not.",
-    )
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument(
-        "--timeout",
-        type=seconds,
-        default=60.0,
-        metavar="SECONDS",
-        help="fail if the whole check takes longer (default: 60)",
-    )
-    parser.add_argument(
-        "--no-transfer", action="store_true", help="check the libraries only, and open no port"
-    )
-    options = parser.parse_args(argv)
-
-    # Leaving by an exception ends the workers too.
+    started = time.monotonic()
+    options = parse(argv)
+    deadline = started + options.timeout - min(LONGEST_OVERHEAD, options.timeout * OVERHEAD_SHARE)
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit("ucx-py-check: interrupted"))
-    report = check.run(options.timeout, not options.no_transfer, os.environ)
-    print(json.dumps(asdict(report), indent=2) if options.json else render(report))
-    return 0 if report.ok else 1
+        signal.signal(number, _interrupt)
+    try:
+        return 0 if (_bench if options.command else _check)(options, deadline) else 1
+    except (launch.LaunchError, MeetingError) as error:
+        report = Report()
+        report.add(finding("nodes", FAIL, *error.args))
+        _show(report, options.json)
+        return 1
+    except Interrupted:
+        sys.exit("ucx-py-check: interrupted")

@@ -1,13 +1,16 @@
 """Runs a worker until a deadline, and turns each way it can fail into a sentence."""
 
 import json
+import math
+import resource
 import select
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from typing import Any, Dict, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Dict, Mapping
 
 from . import worker
 
@@ -18,20 +21,25 @@ class WorkerFailure(Exception):
     pass
 
 
+class Interrupted(BaseException):
+    """Raised on SIGINT or SIGTERM. Leaving by an exception ends the workers too."""
+
+
 class Worker:
     def __init__(
-        self, arguments: Sequence[str], deadline: float, environ: Mapping[str, str]
+        self, role: str, deadline: float, environ: Mapping[str, str], **arguments: object
     ) -> None:
         self._deadline = deadline
         self._log = tempfile.TemporaryFile()
         self._process = subprocess.Popen(
-            [sys.executable, worker.__file__, str(self._time_left()), *arguments],
+            [sys.executable, worker.__file__, str(self._time_left()), role],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=environ,
             bufsize=0,
         )
+        self.tell(arguments)
 
     def __enter__(self) -> "Worker":
         return self
@@ -43,16 +51,26 @@ class Worker:
     def _time_left(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
 
-    def tell(self, line: str) -> None:
+    def pause(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
+    def resident_bytes(self) -> int:
+        pages = Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]
+        return int(pages) * resource.getpagesize()
+
+    def tell(self, value: object) -> None:
         assert self._process.stdin
         try:
-            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.write(json.dumps(value).encode() + b"\n")
         except BrokenPipeError:
             pass  # answer() says why it ended.
 
-    def answer(self) -> Dict[str, Any]:
+    def answer(self, patience: float = math.inf) -> Dict[str, Any]:
         assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], self._time_left())[0]:
+        if not select.select([self._process.stdout], [], [], min(patience, self._time_left()))[0]:
             raise self._failure("no answer before the timeout")
         line = self._process.stdout.readline()
         if not line:

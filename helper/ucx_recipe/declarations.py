@@ -13,6 +13,10 @@ FORWARDED = {
     "thread_multiple": ("thread_multiple",),
     "cuda": ("cuda",),
 }
+NO_THREADS = (
+    "This UCX has no thread support (thread_multiple), so a second thread that calls UCX-Py "
+    "hangs. Use one thread, or install py-ucx-py+thread_multiple on another UCX."
+)
 
 
 class Mismatch(Exception):
@@ -84,10 +88,7 @@ def shortcomings(ucx: Ucx) -> List[str]:
             "through TCP. Where there is one, install py-ucx-py+rdma on a UCX that has it."
         )
     if not ucx.evidence["thread_multiple"]:
-        notes.append(
-            "This UCX has no thread support (thread_multiple), so a second thread that calls "
-            "UCX-Py hangs. Use one thread, or install py-ucx-py+thread_multiple on another UCX."
-        )
+        notes.append(NO_THREADS)
     return notes
 
 

@@ -22,7 +22,7 @@ def _within(version: str, first: int, last: Optional[int] = None) -> bool:
     return first <= minor and (last is None or minor <= last)
 
 
-def edits_for(version: str, ucx_include_dir: str) -> List[Edit]:
+def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -> List[Edit]:
     edits = []
     if _within(version, 16, 19):
         purpose = "listen on UCX 1.11 and later, which have no sockcm"
@@ -44,6 +44,11 @@ def edits_for(version: str, ucx_include_dir: str) -> List[Edit]:
         purpose = "use a build backend that Spack has"
         backend = r"rapids_build_backend\.build\b"
         edits.append(Edit("pyproject.toml", backend, "setuptools.build_meta", purpose))
+    if shared_memory:
+        # Not in the module file, from where it would reach every MPI program in the shell.
+        purpose = "use shared memory within a host"
+        setting = '\n__import__("os").environ.setdefault("UCX_MM_ERROR_HANDLING", "y")\n'
+        edits.append(Edit("ucp/__init__.py", r"\Z", setting, purpose))
     return edits
 
 
@@ -79,7 +84,9 @@ def _unexpected(finding: str) -> EditError:
     )
 
 
-def prepare(source: str, destination: str, version: str, ucx_include_dir: str) -> None:
+def prepare(
+    source: str, destination: str, version: str, ucx_include_dir: str, shared_memory: bool = False
+) -> None:
     """Copy `source` to `destination`, which must not exist, and edit the copy."""
     strays = stray_directories(version)
     for name in strays:
@@ -97,5 +104,5 @@ def prepare(source: str, destination: str, version: str, ucx_include_dir: str) -
         symlinks=True,
         ignore=lambda directory, _: left_out if directory == source else [],
     )
-    for edit in edits_for(version, ucx_include_dir):
+    for edit in edits_for(version, ucx_include_dir, shared_memory):
         apply(edit, Path(destination))

@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "5b966fde92b7b1b5b15353833a45c8e782d3081ebe0b7d8af3f0d378707e3846"
+HELPER_DIGEST = "4a54229c8e30f724422135d513bbc90aa1fe6b8660f0e6b68b8d4dbabd542297"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
@@ -82,6 +82,10 @@ class PyUcxPy(PythonPackage):
     variant("rdma", default=True, description="Require InfiniBand and RoCE support in UCX")
     variant("thread_multiple", default=True, description="Require thread support in UCX")
     variant("cuda", default=False, description="Require CUDA support in UCX")
+    variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
+
+    # Older releases always turn UCX's new protocols off, and shared memory is then slower.
+    conflicts("+shm", when="@:0.43", msg="+shm needs UCX-Py 0.44 or later")
 
     depends_on("c", type="build")
 
@@ -122,6 +126,8 @@ class PyUcxPy(PythonPackage):
     depends_on("ucx+verbs+rdmacm+rc+ud+dc+mlx5_dv", when="+rdma")
     depends_on("ucx+thread_multiple", when="+thread_multiple")
     depends_on("ucx+cuda", when="+cuda")
+    # Below 1.18, 0.44 turns the new protocols off too.
+    depends_on("ucx@1.18:", when="+shm")
     # Written before hwloc 3, which changes the API.
     depends_on("hwloc@:2", when="@:0.24")
 
@@ -241,25 +247,30 @@ class PyUcxPy(PythonPackage):
                 self.build_directory,
                 str(self.spec.version),
                 found["ucx"].include_dir,
+                shared_memory=self.spec.satisfies("+shm"),
             )
         except edits.EditError as error:
             raise InstallError(str(error)) from None
 
     @run_after("install")
     def install_and_run_check(self) -> None:
+        # The check finds this one for itself.
+        no_threads = load_helper("ucx_recipe/declarations.py").NO_THREADS
         load_helper("ucx_recipe/ship_check.py").install(
             bin_dir=str(self.prefix.bin),
             site_dir=str(python_platlib),
             python=str(python.path),
             installations=self._installations(),
-            notes=self._review_dependencies(),
+            notes=[note for note in self._review_dependencies() if note != no_threads],
         )
         # Build hosts may have no network; --test=root goes on to move data.
         self._check("--no-transfer")
 
     def _check(self, *options: str) -> None:
         # Through Python, because Spack mends a long #! line only after the install.
-        python(os.path.join(self.prefix.bin, "ucx-py-check"), *options)
+        command = os.path.join(self.prefix.bin, "ucx-py-check")
+        # --local, because Spack itself may be one of several tasks of an srun.
+        python(command, "--binding", "ucp", "--local", *options)
 
     # Under this name, because Spack 0.23 runs no other for --test=root.
     def test_imports(self) -> None:

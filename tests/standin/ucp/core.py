@@ -7,6 +7,14 @@ from ._libs import ucx_api
 worker = functools.lru_cache(maxsize=None)(ucx_api.Worker)
 
 
+def init():
+    worker()
+
+
+def _pause():
+    return asyncio.sleep(0 if os.environ.get("UCXPY_NON_BLOCKING_MODE") else 0.0005)
+
+
 class Endpoint:
     def __init__(self, handle):
         self._handle = handle
@@ -15,7 +23,7 @@ class Endpoint:
         while not request.done():
             self._handle.raise_if_failed()
             if not worker().progress():
-                await asyncio.sleep(0.0005)
+                await _pause()
 
     async def _exchange_tags(self):
         mine, theirs = bytearray(os.urandom(8)), bytearray(8)
@@ -30,6 +38,9 @@ class Endpoint:
 
     async def recv(self, buffer):
         await self._finish(worker().tag_recv(buffer, self._recv_tag))
+
+    def ucx_info(self):
+        return self._handle.info()
 
     async def close(self):
         await self._finish(self._handle.close())

@@ -1,4 +1,6 @@
 from libc.stdint cimport uint16_t, uint64_t, uintptr_t
+from libc.stdio cimport FILE, fclose
+from libc.stdlib cimport free
 from libc.string cimport memset
 
 
@@ -17,6 +19,10 @@ cdef extern from "<arpa/inet.h>":
     uint16_t htons(uint16_t)
     uint16_t ntohs(uint16_t)
     int inet_pton(int, const char *, void *)
+
+
+cdef extern from "<stdio.h>":
+    FILE *open_memstream(char **, size_t *)
 
 
 cdef extern from "<uct/api/version.h>":
@@ -104,6 +110,7 @@ cdef extern from "<ucp/api/ucp.h>":
     ucs_status_t ucp_listener_query(ucp_listener *, ucp_listener_attr_t *)
     void ucp_listener_destroy(ucp_listener *)
     ucs_status_t ucp_ep_create(ucp_worker *, const ucp_ep_params_t *, ucp_ep **)
+    void ucp_ep_print_info(ucp_ep *, FILE *)
     void *ucp_ep_close_nbx(ucp_ep *, const ucp_request_param_t *)
     void *ucp_tag_send_nbx(ucp_ep *, const void *, size_t, uint64_t, const ucp_request_param_t *)
     void *ucp_tag_recv_nbx(
@@ -176,6 +183,16 @@ cdef class Endpoint:
 
     def raise_if_failed(self):
         check(self.status)
+
+    def info(self):
+        cdef char *text = NULL
+        cdef size_t length = 0
+        cdef FILE *stream = open_memstream(&text, &length)
+        ucp_ep_print_info(self.handle, stream)
+        fclose(stream)
+        info = text[:length].decode()
+        free(text)
+        return info
 
     def tag_send(self, const unsigned char[::1] data, uint64_t tag):
         return track(ucp_tag_send_nbx(self.handle, &data[0], data.shape[0], tag, &PLAIN))
@@ -276,7 +293,10 @@ cdef class Listener:
             memset(&params, 0, sizeof(params))
             params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST
             params.conn_request = <ucp_conn_request *><uintptr_t>self.waiting.pop(0)
-            accepted.append(self.worker.create_endpoint(&params))
+            try:
+                accepted.append(self.worker.create_endpoint(&params))
+            except ConnectionError:
+                pass
         return accepted
 
     def close(self):

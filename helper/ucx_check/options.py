@@ -1,0 +1,149 @@
+"""The command line of ucx-py-check."""
+
+import argparse
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Dict, List, Optional, Sequence
+
+from . import bench, bench_output, check, transports
+
+LONGEST_TIMEOUT = 86400
+MOST_ROUNDS = 1000
+CHECK_TIMEOUT, BENCH_TIMEOUT = 60.0, 57.0
+PLOT_FILE = "ucx-py-bench.png"
+
+
+def seconds(text: str) -> float:
+    value = float(text)
+    if not 0 < value <= LONGEST_TIMEOUT:
+        raise argparse.ArgumentTypeError(f"give seconds above 0 and at most {LONGEST_TIMEOUT}")
+    return value
+
+
+def count(text: str) -> int:
+    if not 0 < int(text) <= MOST_ROUNDS:
+        raise argparse.ArgumentTypeError(f"give a number from 1 to {MOST_ROUNDS}")
+    return int(text)
+
+
+def binding_name(text: str) -> str:
+    name = text.strip().lower()
+    return "ucp" if re.fullmatch(r"(py-)?ucx[-_]?py", name) else name
+
+
+def transport_names(text: str) -> List[str]:
+    names = re.findall(r"[^\s,]+", text.lower()) or [""]
+    for name in names:
+        if name not in transports.NAMES:
+            known = ", ".join(sorted(transports.NAMES))
+            raise argparse.ArgumentTypeError(f"{name!r} is no transport. Choose from {known}")
+    return names
+
+
+def settings(text: str) -> Dict[str, str]:
+    words = shlex.split(text)
+    if not words or not all(re.match(r"[A-Za-z_]\w*=", word) for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form 'NAME=VALUE NAME=VALUE'")
+    return dict(word.split("=", 1) for word in words)
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ucx-py-check",
+        description="Check that UCX-Py or UCXX loads the right UCX, and moves data through it: "
+        "within this node, or between the nodes that srun or mpirun starts it on. Exits with 0 "
+        "if so, and 1 if not.",
+    )
+    add = parser.add_argument
+    add("command", nargs="?", choices=["bench"], help="also measure the speed within this node")
+    add("--json", action="store_true", help="print the report as JSON")
+    add(
+        "--binding",
+        type=binding_name,
+        choices=check.BINDINGS,
+        help="the module to check (default: the first that is installed)",
+    )
+    add(
+        "--timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help=f"end within this time (default: {CHECK_TIMEOUT:.0f}; {BENCH_TIMEOUT:.0f} for bench)",
+    )
+    add(
+        "--require-transport",
+        type=transport_names,
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="fail unless the data takes this transport, such as ib, rc, dc or shm, and not TCP",
+    )
+    add("--no-transfer", action="store_true", help="check this node only, and open no port")
+
+    add = parser.add_argument_group("under srun or mpirun").add_argument
+    add(
+        "--shared-dir",
+        type=path,
+        metavar="DIR",
+        help="a directory that every node can write (default: the current one)",
+    )
+    add("--local", action="store_true", help="let each task check its own node alone")
+
+    add = parser.add_argument_group("with bench").add_argument
+    add(
+        "--rounds",
+        type=count,
+        metavar="N",
+        help=f"the most rounds to run, as the timeout allows (default: {bench.DEFAULT_ROUNDS})",
+    )
+    add(
+        "--try",
+        dest="tries",
+        type=settings,
+        action="append",
+        default=[],
+        metavar="'NAME=VALUE ...'",
+        help="add a row with these variables; it is measured, and never recommended",
+    )
+    add(
+        "--plot",
+        type=path,
+        nargs="?",
+        const=PLOT_FILE,
+        metavar="FILE",
+        help=f"draw the results with matplotlib (default: {PLOT_FILE})",
+    )
+    return parser
+
+
+def _prepare_plot(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """Whatever would spoil the plot is refused now, and not after a minute."""
+    try:
+        options.figure = bench_output.new_figure()
+    except ImportError as error:
+        parser.error(f"--plot needs matplotlib ({error}). Install it, or use --json.")
+    formats = options.figure.canvas.get_supported_filetypes()
+    if options.plot.suffix[1:].lower() not in formats:
+        parser.error(f"--plot: {options.plot} names no format. End it with .png, .svg or .pdf.")
+    if not os.access(options.plot.parent, os.W_OK):
+        parser.error(f"--plot: cannot write in {options.plot.parent}. Give another directory.")
+
+
+def parse(argv: Optional[Sequence[str]]) -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.no_transfer and (options.command or options.require_transport):
+        parser.error("bench and --require-transport move data. Leave out --no-transfer.")
+    if not options.command and (options.rounds or options.tries or options.plot):
+        parser.error("--rounds, --try and --plot belong to `ucx-py-check bench`.")
+    if options.plot:
+        _prepare_plot(parser, options)
+    options.timeout = options.timeout or (BENCH_TIMEOUT if options.command else CHECK_TIMEOUT)
+    return options

@@ -1,0 +1,64 @@
+"""What the check found, as JSON and as text."""
+
+from dataclasses import dataclass, field
+from typing import Any, Dict, List, Optional, TypedDict
+
+OK, UNKNOWN, WARN, FAIL = "ok", "unknown", "warn", "fail"
+NAME_WIDTH, VERDICT_WIDTH = 15, 9
+
+
+class Finding(TypedDict):
+    name: str
+    verdict: str
+    message: str
+    remedy: Optional[str]
+
+
+def finding(name: str, verdict: str, message: str, remedy: Optional[str] = None) -> Finding:
+    return Finding(name=name, verdict=verdict, message=message, remedy=remedy)
+
+
+@dataclass
+class Report:
+    """Its fields are the keys of --json."""
+
+    ok: bool = True
+    host: str = ""
+    binding: str = "ucp"
+    binding_version: Optional[str] = None
+    binding_path: Optional[str] = None
+    built_against: Optional[Dict[str, Any]] = None
+    ucx_version: Optional[str] = None
+    libraries: List[str] = field(default_factory=list)
+    environment: Dict[str, str] = field(default_factory=dict)
+    transports_built: Optional[List[str]] = None
+    transports_usable: Optional[List[str]] = None
+    rdma_ports: Dict[str, str] = field(default_factory=dict)
+    thread_support: Optional[bool] = None
+    gpus: Optional[List[str]] = None
+    pynvml: List[str] = field(default_factory=list)
+    transfer: Optional[Dict[str, Any]] = None
+    findings: List[Finding] = field(default_factory=list)
+    problems: List[str] = field(default_factory=list)
+    notes: List[str] = field(default_factory=list)
+    nodes: Optional[List[Dict[str, Any]]] = None
+
+    def add(self, *findings: Finding) -> None:
+        for found in findings:
+            self.findings.append(found)
+            text = "\n".join(filter(None, [found["message"], found["remedy"]]))
+            if found["verdict"] == FAIL:
+                self.ok = False
+                self.problems.append(text)
+            elif found["verdict"] == WARN:
+                self.notes.append(text)
+
+
+def render(report: Report) -> str:
+    indent = "\n" + " " * (NAME_WIDTH + VERDICT_WIDTH)
+    lines = []
+    for found in report.findings:
+        text = found["message"] + (f"\n-> {found['remedy']}" if found["remedy"] else "")
+        label = f"{found['name']:{NAME_WIDTH}}{found['verdict']:{VERDICT_WIDTH}}"
+        lines.append(label + text.replace("\n", indent))
+    return "\n".join([*lines, f"{'result':{NAME_WIDTH}}{'OK' if report.ok else 'FAILED'}"])

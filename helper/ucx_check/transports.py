@@ -1,0 +1,82 @@
+"""Which transport carried a transfer, and whether it is the one that was required.
+
+A transport is written as UCX does, with its device: rc_mlx5/mlx5_0:1.
+"""
+
+import re
+from typing import Iterable, List, Optional, Sequence
+
+from .report import FAIL, OK, UNKNOWN, WARN, Finding, Report, finding
+
+# What each name of --require-transport stands for. `rc` also stands for every `rc_*`.
+_RDMA = ("rc", "dc", "ud", "srd")
+_SHARED_MEMORY = ("posix", "sysv", "cma", "knem", "xpmem")
+_EXACT = ("tcp", "ugni", "rc_verbs", "rc_mlx5", "dc_mlx5", "ud_verbs", "ud_mlx5")
+NAMES = {
+    **dict.fromkeys(("ib", "infiniband", "roce", "rdma", "verbs"), _RDMA),
+    **dict.fromkeys(("shm", "sm"), _SHARED_MEMORY),
+    **{name: (name,) for name in (*_RDMA, *_SHARED_MEMORY, *_EXACT)},
+    # As UCX_TLS abbreviates them.
+    "mm": ("posix", "sysv", "xpmem"),
+    **{f"{name}_x": (f"{name}_mlx5",) for name in ("rc", "dc", "ud")},
+    **{f"{name}_v": (f"{name}_verbs",) for name in ("rc", "ud")},
+}
+
+# lane[1]:  2:tcp/eth0.0 md[1]  -> md[1]/tcp/sysdev[255] rma_bw#0 am wireup
+LANE = re.compile(r"lane\[\d+\]:\s*\d+:(\w+/\S+?)(?:\.\d+)?\s+md\[\d+\](.*)")
+# The other lanes set the connection up, or watch it.
+DATA_ROLE = re.compile(r"\s(am|am_bw|rma_bw|rkey_ptr|tag_offload)\b")
+# Less than this on a socket is UCX's own talk, and no message of the check's but the shortest.
+LEAST_TCP_PAYLOAD = 4096
+
+
+def matching(name: str, transports: Iterable[str]) -> List[str]:
+    prefixes = tuple(stem + end for stem in NAMES.get(name, (name,)) for end in "/_")
+    return [transport for transport in transports if (transport + "/").startswith(prefixes)]
+
+
+def used(endpoint_text: str, payload: int, tcp_bytes: Optional[int]) -> Optional[List[str]]:
+    """None if it cannot be told.
+
+    UCX keeps a TCP lane beside faster ones, even with a role for data, and may never use it. So
+    the lanes give the names, and the kernel's count of bytes says whether TCP had a share.
+    """
+    lanes = sorted(
+        {lane for lane, roles in LANE.findall(endpoint_text) if DATA_ROLE.search(roles)}
+    )
+    tcp = matching("tcp", lanes)
+    others = [lane for lane in lanes if lane not in tcp]
+    if tcp_bytes is None:
+        return None if tcp and others else lanes or None
+    if tcp_bytes >= payload:
+        return tcp or ["tcp"]
+    if tcp_bytes >= LEAST_TCP_PAYLOAD:
+        return others + (tcp or ["tcp"])
+    return others or None
+
+
+def judge(report: Report, required: Sequence[str], between_nodes: bool) -> Finding:
+    """The finding about the transport of the report's transfer."""
+    carriers = (report.transfer or {})["transports"]
+    wanted = " or ".join(required)
+    if carriers is None:
+        message = "cannot tell which transport carried the data"
+        if required:
+            message += f", and {wanted} is required"
+        remedy = "With UCX_LOG_LEVEL=info, UCX prints what it chooses in any program."
+        return finding("transport", FAIL if required else UNKNOWN, message, remedy)
+
+    names = ", ".join(carriers)
+    fell_back = bool(matching("tcp", carriers)) and "tcp" not in required
+    remedy = (
+        "See the rdma finding of both nodes, and UCX_TLS and UCX_NET_DEVICES."
+        if between_nodes
+        else "Within a node, shared memory needs UCX_MM_ERROR_HANDLING=y or py-ucx-py+shm. "
+        "To check a network, run on two nodes."
+    )
+    if required and (fell_back or not any(matching(name, carriers) for name in required)):
+        return finding("transport", FAIL, f"The data took {names}, not {wanted}.", remedy)
+    if fell_back and between_nodes and report.rdma_ports:
+        message = f"The data took {names}, though this node has an RDMA device."
+        return finding("transport", WARN, message, remedy)
+    return finding("transport", OK, names)
