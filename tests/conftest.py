@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support.bindings import Binding
+from support import cluster as clusters
+from support.bindings import Binding, Ucxx
 from support.commands import lacking
 from support.downloads import WORK, wheel_ucx
 from support.probes import NEW
@@ -77,3 +78,19 @@ def binding(tmp_path_factory):
     """The stand-in for 0.44, on UCX 1.20.1, with the check installed."""
     directory = tmp_path_factory.mktemp("binding")
     return Binding(directory, "0.44.0", wheel_ucx(NEW)).install(notes=["A note from the build."])
+
+
+@pytest.fixture(scope="session")
+def ucxx(tmp_path_factory):
+    return Ucxx(tmp_path_factory.mktemp("ucxx"))
+
+
+@pytest.fixture(params=["binding", "ucxx"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with clusters.started(tmp_path_factory.mktemp("cluster")) as running:
+        yield running

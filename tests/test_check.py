@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -19,33 +18,20 @@ from support.commands import (
     isolated,
     lacking,
     run,
+    wait_until,
     with_mount,
 )
 from support.probes import NEW, OLD
 
 
-def report(binding, *arguments, **options):
-    return json.loads(binding.check("--json", *arguments, **options).stdout)
-
-
 def problem(binding, *arguments, **options):
-    failed = report(binding, *arguments, status=1, **options)
+    failed = binding.report(*arguments, status=1, **options)
     assert failed["ok"] is False and failed["transfer"] is None
     return "\n".join(failed["problems"])
 
 
-def altered(binding, directory, code):
-    """The environment in which `code` runs on the binding as soon as it is imported."""
-    return binding.at_startup(
-        directory,
-        "import os, sys\n"
-        "if sys.argv[0].endswith('worker.py'):\n"
-        "    import ucp\n" + "".join(f"    {line}\n" for line in code.splitlines()),
-    )
-
-
 def test_json_reports_the_loaded_libraries_and_the_transfer(binding):
-    found = report(binding)
+    found = binding.report()
     assert (found["ok"], found["binding"], found["ucx_version"]) == (True, "ucp", NEW)
     names = ("ucm", "ucp", "ucs", "uct")
     assert found["libraries"] == [f"{binding.ucx.lib_dir}/lib{name}.so.0" for name in names]
@@ -57,23 +43,22 @@ def test_json_reports_the_loaded_libraries_and_the_transfer(binding):
 
 def test_text_shows_the_binding_and_both_ucxs(binding):
     lines = binding.check().stdout.splitlines()
-    assert lines[0] == f"binding        ucp 0.44.0+standin in {binding.site_dir}/ucp"
-    assert lines[1].startswith(f"built against  UCX {NEW} in {binding.ucx.prefix} (")
-    assert lines[2] == f"loaded         UCX {NEW}"
+    assert lines[0] == f"binding        ok       ucp 0.44.0+standin in {binding.site_dir}/ucp"
+    assert lines[1].endswith(f"ok       UCX {NEW}, from {binding.ucx.prefix}, as built against")
     assert lines[-1] == "result         OK"
 
 
 def test_json_survives_ucxs_own_log_on_stdout(binding):
-    assert report(binding, environ={"UCX_LOG_LEVEL": "debug", "UCX_HOME": "/unused"})["ok"]
+    assert binding.report(environ={"UCX_LOG_LEVEL": "debug", "UCX_HOME": "/unused"})["ok"]
 
 
 def test_a_ucp_in_the_working_directory_is_not_imported(binding, tmp_path):
     (tmp_path / "ucp.py").write_text("raise SystemExit(3)")
-    assert report(binding, cwd=tmp_path)["ok"]
+    assert binding.report(cwd=tmp_path)["ok"]
 
 
 def test_passes_on_ucx_1_20_with_only_loopback_and_names_the_setting(binding):
-    found = report(binding, network="loopback")
+    found = binding.report(network="loopback")
     assert found["transfer"]["settings"] == {"UCX_MM_ERROR_HANDLING": "y"}
     assert "UCX_MM_ERROR_HANDLING=y" in found["notes"][-1]
 
@@ -91,7 +76,7 @@ def test_the_address_of_the_device_that_ucx_is_told_to_use_comes_first(binding):
 
 
 def test_no_transfer_needs_no_working_transport(binding):
-    found = report(binding, "--no-transfer", environ={"UCX_TLS": "no-such"})
+    found = binding.report("--no-transfer", environ={"UCX_TLS": "no-such"})
     assert found["ok"] and found["transfer"] is None
     assert "cannot open a listener" in problem(binding, environ={"UCX_TLS": "no-such"})
 
@@ -122,7 +107,7 @@ def test_another_ucp_ahead_on_the_path_fails(binding, tmp_path):
 
 def test_a_view_of_links_is_the_same_installation(binding, tmp_path):
     shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp", copy_function=os.symlink)
-    assert report(binding, environ={"PYTHONPATH": tmp_path})["ok"]
+    assert binding.report(environ={"PYTHONPATH": tmp_path})["ok"]
 
 
 def test_without_the_module_it_says_to_load_it(binding):
@@ -130,12 +115,21 @@ def test_without_the_module_it_says_to_load_it(binding):
     assert "No module named 'ucp'" in text and "module load" in text
 
 
-def test_without_a_record_the_libraries_must_share_a_directory(binding):
-    command = [sys.executable, "-m", "ucx_check", "--json"]
-    found = json.loads(isolated(*command, env=binding.environ, cwd=HELPER).stdout)
+def test_without_a_record_the_libraries_must_share_a_directory(binding, tmp_path):
+    shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp")
+    command, environ = [sys.executable, "-m", "ucx_check", "--json"], {"PYTHONPATH": tmp_path}
+    found = json.loads(isolated(*command, env=binding.env(environ), cwd=HELPER).stdout)
     assert found["ok"] and "from a libucx wheel" in found["notes"][0]
-    mixed = binding.env({"LD_PRELOAD": downloads.lib64_ucx(NEW) / "lib64/libucm.so.0"})
-    assert "libraries come from" in isolated(*command, env=mixed, cwd=HELPER, status=1).stdout
+    stray = downloads.wheel_ucx(OLD) / "lib/libucm.so.0"
+    mixed = binding.env({**environ, "LD_PRELOAD": stray})
+    text = isolated(*command, env=mixed, cwd=HELPER, status=1).stdout
+    assert "libraries come from" in text and f"{stray} (UCX {OLD})" in text
+    assert f"{binding.ucx.lib_dir}/libucp.so.0 (UCX {NEW})" in text
+
+
+def test_a_check_from_elsewhere_finds_the_bindings_record(binding):
+    result = isolated(sys.executable, "-m", "ucx_check", "--json", env=binding.environ, cwd=HELPER)
+    assert json.loads(result.stdout)["built_against"]["prefix"] == binding.ucx.prefix
 
 
 def test_a_slow_import_points_to_the_timeout(binding):
@@ -150,7 +144,7 @@ def test_the_record_is_text_that_every_spack_relocates(binding):
 
 
 def test_a_crash_is_a_finding(binding, tmp_path):
-    environ = altered(binding, tmp_path, "ucp.get_ucx_version = os.abort")
+    environ = binding.altered(tmp_path, "ucp.get_ucx_version = os.abort")
     result = binding.check(environ=environ, status=1)
     assert "crashed (Aborted)" in result.stdout and "Traceback" not in result.output
 
@@ -162,7 +156,7 @@ async def flip(self, buffer):
     await honest(self, buffer)
     buffer[-1] ^= 'send' in sys.argv and len(buffer) > 4096
 ucp.core.Endpoint.recv = flip"""
-    text = problem(binding, environ=altered(binding, tmp_path, code))
+    text = problem(binding, environ=binding.altered(tmp_path, code))
     assert "1048576 bytes came back changed" in text
 
 
@@ -173,19 +167,12 @@ def hang(*_):
     open({str(directory)!r} + f'/{{os.getpid()}}.pid', 'w').close()
     import time; time.sleep(600)
 ucp.create_listener = hang"""
-    return altered(binding, directory, code)
+    return binding.altered(directory, code)
 
 
 def survivors(directory):
     states = (Path("/proc", path.stem, "stat") for path in directory.glob("*.pid"))
     return [s for s in states if s.exists() and s.read_text().rpartition(")")[2].split()[0] != "Z"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_hang_ends_at_the_timeout_and_leaves_no_process(binding, tmp_path):
@@ -213,8 +200,10 @@ def test_a_senseless_timeout_is_a_usage_error(binding, timeout):
 def test_passes_on_the_oldest_and_newest_ucx(tmp_path, version):
     prefix, hwloc = downloads.conda_ucx(version), downloads.system_hwloc()
     built = Binding(tmp_path, "0.16.0", prefix, hwloc=hwloc).install()
-    found = report(built)
+    found = built.report()
     assert found["ok"] and found["ucx_version"] == version
+    assert found["transfer"]["transports"] == ["tcp/test0"]
+    assert "tcp/test0" in found["transports_usable"]
     assert any("libhwloc" in path for path in found["libraries"])
     # `import ucp` does not load the module that uses hwloc, but the check does.
     next(built.site_dir.rglob("topological_distance*.so")).unlink()

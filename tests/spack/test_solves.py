@@ -11,7 +11,7 @@ def test_case_11_the_default_has_infiniband_and_threads(site):
     root, ucx = environment.node("py-ucx-py"), environment.node("ucx")["parameters"]
     assert (root["namespace"], root["version"]) == ("ucxpy", site.newest)
     assert [name for name in (*INFINIBAND, "thread_multiple") if not ucx[name]] == []
-    assert not ucx["cuda"]
+    assert not ucx["cuda"] and not root["parameters"]["shm"]
 
 
 def test_cuda_is_forwarded_and_a_variant_that_is_off_forces_nothing(site):
@@ -29,6 +29,8 @@ def test_cuda_is_forwarded_and_a_variant_that_is_off_forces_nothing(site):
         ("py-ucx-py@0.40.0 ^ucx@1.14", "ucx"),
         ("py-ucx-py@0.41.0 ^py-pynvml@8", "py-pynvml"),
         ("py-ucx-py+rdma ^ucx~verbs", "verbs"),
+        ("py-ucx-py@0.41.0+shm", "shm"),
+        ("py-ucx-py+shm ^ucx@1.17", "shm"),
     ],
 )
 def test_the_solver_refuses(site, spec, culprit):

@@ -1,26 +1,86 @@
-"""Builds the stand-in without Spack, with the recipe's own edits, flags and check."""
+"""Bindings to check: UCXX, and the stand-in, built without Spack by the recipe's own steps."""
 
+import json
 import os
 import shlex
+import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import ucx_paths
 from ucx_recipe import ship_check, source_edits
 
-from . import standin
-from .commands import BARE_ENV, isolated, run
+from . import downloads, standin
+from .commands import BARE_ENV, CHECKOUT, HELPER, isolated, run
 
 
-class Binding:
-    def __init__(self, directory, version, prefix, *, hwloc=None, without=None, extra_flags=()):
+class Installed:
+    """A binding in `site_dir`, and the `command` that checks it."""
+
+    def python(self, code, environ=(), **options):
+        return isolated(sys.executable, "-c", code, env=self.env(environ), cwd="/", **options)
+
+    def check(self, *arguments, environ=(), **options):
+        return isolated(self.command, *arguments, env=self.env(environ), **options)
+
+    def env(self, environ=()):
+        return {**self.environ, **{name: str(value) for name, value in dict(environ).items()}}
+
+    def at_startup(self, directory, code):
+        """The environment in which every Python runs `code` first."""
+        Path(directory, "sitecustomize.py").write_text(code)
+        return {"PYTHONPATH": f"{directory}:{self.site_dir}"}
+
+    def altered(self, directory, code):
+        """The environment in which `code` runs in each worker, with the binding as `ucp`."""
+        return self.at_startup(
+            directory,
+            "import os, socket, sys\n"
+            "if sys.argv[0].endswith('worker.py') and 'gpus' not in sys.argv:\n"
+            f"    import {self.name} as ucp\n" + textwrap.indent(code, "    "),
+        )
+
+    def report(self, *arguments, **options):
+        return json.loads(self.check("--json", *arguments, **options).stdout)
+
+
+def findings(report, name):
+    """Those of that name, a line each."""
+    lines = ("{verdict}: {message} -> {remedy}", "{verdict}: {message}")
+    found = [finding for finding in report["findings"] if finding["name"] == name]
+    return "\n".join(lines[not finding["remedy"]].format(**finding) for finding in found)
+
+
+class Ucxx(Installed):
+    """The real UCXX, and the check as pip installs it."""
+
+    name = "ucxx"
+
+    def __init__(self, directory):
+        source = directory / "source"
+        shutil.copytree(HELPER, source / "helper")
+        for name in ("pyproject.toml", "README.md"):
+            shutil.copy(CHECKOUT / name, source)
+        downloads.pip("install", "--no-build-isolation", "--target", directory / "check", source)
+        self.command = directory / "check/bin/ucx-py-check"
+        self.site_dir = f"{downloads.ucxx_site()}:{directory}/check"
+        self.environ = {**BARE_ENV, "PYTHONPATH": self.site_dir}
+
+
+class Binding(Installed):
+    name = "ucp"
+
+    def __init__(
+        self, directory, version, prefix, *, hwloc=None, without=None, extra_flags=(), shm=False
+    ):
         """`without` names, by a word of its purpose, an edit to leave out."""
         self.ucx = ucx_paths.find_ucx(prefix)
         self.installations = {"ucx": self.ucx}
         if hwloc:
             self.installations["hwloc"] = ucx_paths.find_hwloc(hwloc)
         self.tree = standin.lay_out(version, directory / "source")
-        for edit in source_edits.edits_for(version, self.ucx.include_dir):
+        for edit in source_edits.edits_for(version, self.ucx.include_dir, shm):
             if not (without and without in edit.purpose):
                 source_edits.apply(edit, self.tree)
         ucx_paths.link_headers(self.installations.values(), str(directory / "headers"))
@@ -50,17 +110,3 @@ class Binding:
             list(notes),
         )
         return self
-
-    def python(self, code, environ=(), **options):
-        return isolated(sys.executable, "-c", code, env=self.env(environ), cwd="/", **options)
-
-    def check(self, *arguments, environ=(), **options):
-        return isolated(self.command, *arguments, env=self.env(environ), **options)
-
-    def env(self, environ=()):
-        return {**self.environ, **{name: str(value) for name, value in dict(environ).items()}}
-
-    def at_startup(self, directory, code):
-        """The environment in which every Python runs `code` first."""
-        Path(directory, "sitecustomize.py").write_text(code)
-        return {"PYTHONPATH": f"{directory}:{self.site_dir}"}

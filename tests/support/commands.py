@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,13 @@ with open(CHECKOUT / "tests/data/releases.csv", newline="") as table:
 def lacking(what):
     """Skip for want of something that a machine can be given. --no-skips makes it a failure."""
     pytest.skip(f"needs {what}")
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def run(*command, status=0, timeout=300, **options):

@@ -38,6 +38,14 @@ def wheel_ucx(version):
     return wheel_site(version) / "libucx"
 
 
+def ucxx_site():
+    """A directory for PYTHONPATH that holds UCXX, with its own UCX."""
+    if sys.version_info < (3, 11):
+        lacking("Python 3.11 or later, for UCXX")
+    name = f"ucxx-0.52-python3.{sys.version_info.minor}"
+    return kept(name, lambda d: pip("install", "--compile", "--target", d, "ucxx-cu12==0.52.*"))
+
+
 def conda(*packages, alone=False):
     def create(directory):
         if not shutil.which("micromamba"):

@@ -1,0 +1,88 @@
+"""Three nodes in namespaces of their own, with no route out, under a real Slurm."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from .commands import BARE_ENV, in_namespace, lacking, run, wait_until
+
+NODES = ("node1", "node2", "node3")
+SYSTEM_PATH = "/usr/sbin:/sbin:" + BARE_ENV["PATH"]
+SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost=head
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+MailProg=/bin/true
+StateSaveLocation={0}/state
+SlurmdSpoolDir={0}/spool-%n
+SlurmctldPidFile={0}/slurmctld.pid
+SlurmdPidFile={0}/slurmd-%n.pid
+SlurmctldLogFile={0}/slurmctld.log
+SlurmdLogFile={0}/slurmd-%n.log
+NodeName=node[1-3] CPUs=4
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+class Cluster:
+    def __init__(self, directory, first_process):
+        self.directory, self.first_process = directory, first_process
+        self.slurm = {"PATH": SYSTEM_PATH, "SLURM_CONF": str(directory / "slurm.conf")}
+
+    def command(self, *words, node=None, cwd="/"):
+        namespaces = ["--net", "--uts", "--mount", "--ipc"]
+        enter = ["nsenter", "--target", self.first_process, "--pid", *namespaces]
+        if node:
+            process = (self.directory / f"{node}.pid").read_text().strip()
+            enter += ["nsenter", "--target", process, *namespaces]
+        return list(map(str, [*enter, "env", "--chdir", cwd, *words]))
+
+    def run(self, *words, node=None, cwd="/", environ=(), **options):
+        command = self.command(*words, node=node, cwd=cwd)
+        return run(*command, env={**dict(environ), **self.slurm}, **{"timeout": 120, **options})
+
+    def processes(self, word):
+        """The command lines that hold the word, in this cluster only."""
+        return self.run("pgrep", "--list-full", "--full", word, status=None).stdout
+
+    def start_slurm(self):
+        (self.directory / "slurm.conf").write_text(SLURM_CONF.format(self.directory))
+        (self.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        self.run("slurmctld")
+        for node in NODES:
+            self.run("slurmd", "-N", node, node=node)
+        states = ["sinfo", "--noheader", "--Node", "--format=%t"]
+        wait_until(lambda: self.run(*states).stdout.split() == ["idle"] * len(NODES))
+
+
+@contextlib.contextmanager
+def started(directory):
+    if os.geteuid() != 0:
+        pytest.skip("Slurm's daemons run only as root")
+    for program in ("slurmctld", "slurmd", "srun", "nsenter", "pgrep"):
+        if not shutil.which(program, path=SYSTEM_PATH):
+            lacking(f"{program} (Debian: slurmctld, slurmd, slurm-client and procps)")
+    # Every process of the cluster ends with the first of its process namespace.
+    private = ["unshare", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc"]
+    script = ["sh", Path(__file__).with_name("cluster.sh"), directory, *NODES]
+    command = in_namespace(*private, *script, network="loopback")
+    with subprocess.Popen(command, env=BARE_ENV) as holder:
+        try:
+            wait_until(lambda: (directory / "ready").exists() or holder.poll())
+            cluster = Cluster(directory, int(run("pgrep", "--parent", holder.pid).stdout))
+            cluster.start_slurm()
+            yield cluster
+        finally:
+            holder.kill()

@@ -1,0 +1,8 @@
+/* The few calls of NVIDIA's driver library that list GPUs, for a node with two of them. */
+#include <stdlib.h>
+#include <string.h>
+
+int nvmlInitWithFlags(unsigned flags) { return atoi(getenv("NVML_STATUS")); }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = ""; return 0; }
+int nvmlDeviceGetName(void *device, char *name, unsigned size) { strcpy(name, "Mock"); return 0; }
