@@ -1,6 +1,7 @@
-# Tcl module files, which both Lmod and Environment Modules read.
+# Tcl modules, which both Environment Modules and Lmod read, and Lua ones for an Lmod hierarchy.
 modules:
   default:
+    # Add lmod, or run `spack module lmod refresh`, for the Lua ones.
     enable: [tcl]
     # Otherwise externals and builds land in different directories, and autoloading fails.
     arch_folder: false
@@ -8,7 +9,25 @@ modules:
       all:
         # A module sets only its own PYTHONPATH. UCX needs no module: the RPATH finds it.
         autoload: run
+      py-ucx-py:
+        # Even where the site's settings add it to every module.
+        filter:
+          exclude_env_vars: [LD_LIBRARY_PATH]
+        # Lmod swaps by itself. Environment Modules would load two at once.
+        conflict: [py-ucx-py]
       projections:
         # Two builds on different UCXs would otherwise differ only by hash.
+        py-ucx-py: "{name}/{version}-ucx{^ucx.version}"
+        all: "{name}/{version}"
+    lmod:
+      # Everything goes into Core/. A site that has a hierarchy keeps its own two lines.
+      core_compilers: [gcc]
+      core_specs: ["@:"]
+      all:
+        autoload: run
+      py-ucx-py:
+        filter:
+          exclude_env_vars: [LD_LIBRARY_PATH]
+      projections:
         py-ucx-py: "{name}/{version}-ucx{^ucx.version}"
         all: "{name}/{version}"

@@ -1,0 +1,40 @@
+name: weekly
+on:
+  schedule: [{cron: "17 3 * * 1"}]
+  workflow_dispatch:
+permissions:
+  contents: read
+
+jobs:
+  checksums:
+    uses: ./.github/workflows/matrix.yml
+    with: {arguments: checksums, report: checksums}
+
+  every-release:
+    permissions: {contents: read, packages: read}
+    strategy: {fail-fast: false, matrix: {part: [1, 2, 3]}}
+    uses: ./.github/workflows/matrix.yml
+    with:
+      arguments: verify check --all-releases --shard ${{ matrix.part }}/3 --cache oci://ghcr.io/${{ github.repository }}/cache
+      report: releases-${{ matrix.part }}
+
+  # +cuda is left out: a hosted runner has no GPU to check it on.
+  every-cell:
+    permissions: {contents: read, packages: write}
+    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
+    uses: ./.github/workflows/matrix.yml
+    with:
+      arguments: verify check --shard ${{ matrix.era }}/6 --cache oci://ghcr.io/${{ github.repository }}/cache --push
+      cell: ~cuda
+      report: cells-${{ matrix.era }}
+
+  # The latest Spack brings the latest UCX and Python.
+  develop:
+    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
+    uses: ./.github/workflows/matrix.yml
+    with:
+      spack: develop
+      packages: develop
+      arguments: audit verify check --shard ${{ matrix.era }}/6
+      cell: "+rdma~cuda ^ucx@1.17: ^python@3.11:"
+      report: develop-${{ matrix.era }}

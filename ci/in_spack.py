@@ -1,0 +1,70 @@
+"""What ci/matrix.py asks of Spack's own modules. Run by `spack python`, so on Python 3.6.
+
+Usage: in_spack.py cells MATRIX ALL_RELEASES OUTPUT [SPEC...]
+       in_spack.py checksums
+"""
+
+import json
+import os
+import sys
+import tempfile
+
+import spack.environment
+import spack.error
+import spack.fetch_strategy
+import spack.repo
+import spack.stage
+import spack.util.spack_yaml
+from spack.spec import Spec
+
+PACKAGES = ("py-ucx-py", "py-pynvml")
+
+
+def cells(matrix: str, all_releases: str, output: str, *selectors: str) -> None:
+    with open(matrix, encoding="utf-8") as file:
+        manifest = spack.util.spack_yaml.load(file)["spack"]
+    lists = {key: manifest.pop(key, []) for key in ("definitions", "specs")}
+    if all_releases:
+        versions = sorted(spack.repo.PATH.get_pkg_class(PACKAGES[0]).versions)
+        lists = {"specs": [f"{PACKAGES[0]}@{version}" for version in versions]}
+    with tempfile.TemporaryDirectory() as directory:
+        with open(os.path.join(directory, "spack.yaml"), "w") as file:
+            json.dump({"spack": lists}, file)
+        specs = list(spack.environment.Environment(directory).user_specs)
+
+    wanted = [Spec(selector) for selector in selectors]
+    for selector in wanted:
+        if not any(spec.satisfies(selector) for spec in specs):
+            sys.exit(f"No cell satisfies `{selector}`. `ci/matrix.py list` shows them.")
+    chosen = [spec for spec in specs if not wanted or any(map(spec.satisfies, wanted))]
+    with open(output, "w") as file:
+        answer = {
+            "cells": list(dict.fromkeys(map(str, chosen))),
+            "settings": manifest,
+        }
+        json.dump(answer, file)
+
+
+def checksums() -> None:
+    """From the published addresses. `spack checksum --verify` passes over a missing archive."""
+    failures = []
+    for name in PACKAGES:
+        recipe = spack.repo.PATH.get_pkg_class(name)
+        for version in recipe.versions:
+            package = recipe(Spec(f"{name}@={version}"))
+            fetcher = spack.fetch_strategy.for_package_version(package, version)
+            try:
+                with spack.stage.Stage(fetcher, keep=False) as stage:
+                    stage.fetch()
+                    # The fetcher's own check, which no setting turns off.
+                    fetcher.check()
+                print(f"{name}@{version}: verified")
+            except spack.error.SpackError as error:
+                failures.append(f"{name}@{version}: {fetcher.url}: {error.message}")
+    sys.exit("\n".join(failures) or 0)
+
+
+if sys.argv[1] == "cells":
+    cells(*sys.argv[2:])
+else:
+    checksums()

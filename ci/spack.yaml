@@ -1,0 +1,60 @@
+# The support matrix, and its only copy. `ci/matrix.py` runs it, and so does `spack ci generate`.
+spack:
+  definitions:
+  # One release of each era, within which the bounds and the edits hardly differ.
+  - releases:
+    - py-ucx-py@0.16.0
+    - py-ucx-py@0.22.0
+    - py-ucx-py@0.27.0
+    - py-ucx-py@0.30.0
+    - py-ucx-py@0.38.0
+    - py-ucx-py@0.44.0
+  - variants:
+    - +rdma+thread_multiple~cuda~shm
+    - ~rdma~thread_multiple~cuda~shm
+    - +rdma+thread_multiple+cuda~shm
+    - +rdma+thread_multiple~cuda+shm
+  # An open range gets the newest that Spack has and the release allows, with no edit here.
+  - ucxs: [^ucx@1.9.0, ^ucx@1.11.1, ^ucx@1.15.0, ^ucx@1.18.0, "^ucx@1.17:"]
+  - pythons: [^python@3.10, "^python@3.11:"]
+
+  specs:
+  - matrix: [[$releases], [$variants], [$ucxs], [$pythons]]
+    exclude:
+    # Impossible.
+    - "@0.25: ^ucx@:1.10"
+    - "@0.40: ^ucx@:1.14"
+    - "@:0.43 +shm"
+    - "+shm ^ucx@:1.17"
+    # Possible, but neither the oldest UCX of the cell nor the newest.
+    - "@:0.24 ^ucx@1.11.1"
+    - "@:0.39 ^ucx@1.15.0"
+    - "~shm ^ucx@1.18.0"
+
+  include: [../deploy/build-cache.yaml]
+  view: false
+  concretizer:
+    unify: false
+    # With reuse, a cached build would stand in for a recipe that has changed.
+    reuse: false
+
+  ci:
+    target: gitlab
+    pipeline-gen:
+    - any-job:
+        before_script:
+        - . "$SPACK_ROOT/share/spack/setup-env.sh"
+        - export SPACK_USER_CONFIG_PATH="$CI_PROJECT_DIR/.build/spack-config"
+        - spack repo add --scope user "$CI_PROJECT_DIR/repos"
+    - build-job:
+        tags: [spack]
+        "script:":
+        - cd {env_dir}
+        - spack env activate --without-view .
+        - spack ci rebuild
+        # `ci rebuild --tests` would report a failed test, and pass.
+        - if [ "$SPACK_JOB_SPEC_PKG_NAME" = py-ucx-py ]; then spack test run "/$SPACK_JOB_SPEC_DAG_HASH"; fi
+    - reindex-job:
+        tags: [spack]
+    - noop-job:
+        tags: [spack]

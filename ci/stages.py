@@ -1,0 +1,165 @@
+"""The stages of the matrix. Each cell has a Spack environment of its own, and so fails alone."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence
+
+from results import FAILED, PASSED, SKIPPED, Result
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+PACKAGE = "py-ucx-py"
+MODULE_SYSTEMS = ("/usr/share/lmod/lmod", "/usr/share/modules", "/usr/share/Modules")
+LOG_LINES_KEPT = 30
+
+Facts = Dict[str, str]
+
+
+class StageFailure(Exception):
+    pass
+
+
+class StageSkipped(Exception):
+    pass
+
+
+class Site(NamedTuple):
+    """What the cells of a run share."""
+
+    spack: str
+    is_spack_0: bool
+    work_dir: Path
+    settings: Dict[str, Any]
+    push: bool
+    environ: Mapping[str, str]
+
+
+def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, Any]:
+    mirror: Dict[str, Any] = {"url": url, "signed": False, "source": False}
+    if environ.get("CACHE_TOKEN"):
+        # By name, so that the secret is written nowhere.
+        mirror["access_pair"] = {"id_variable": "CACHE_USER", "secret_variable": "CACHE_TOKEN"}
+    return mirror
+
+
+class Cell:
+    """With an empty spec, the repository as a whole."""
+
+    def __init__(self, site: Site, spec: str) -> None:
+        self.site, self.spec = site, spec
+        name = re.sub(r"[^\w.]+", "-", spec.partition("@")[2] or "repository")[:12]
+        digest = hashlib.sha256(spec.encode()).hexdigest()[:8]
+        self.directory = site.work_dir / "cells" / f"{name}-{digest}"
+        self._log = self.directory / "prepare.log"
+        self._write_environment()
+
+    def _write_environment(self) -> None:
+        settings, work_dir, repo = self.site.settings, self.site.work_dir, str(CHECKOUT / "repos")
+        manifest = {
+            **settings,
+            "specs": [self.spec] if self.spec else [],
+            "repos": [repo] if self.site.is_spack_0 else {"ucxpy": repo},
+            "include": [*settings.get("include", []), str(CHECKOUT / "deploy/modules.yaml")],
+            "concretizer": {**settings.get("concretizer", {}), "unify": True, "reuse": False},
+            "upstreams:": {},
+            "config": {
+                **settings.get("config", {}),
+                "install_tree": {"root": str(work_dir / "store")},
+                "build_stage:": [str(work_dir / "stage")],
+            },
+            "modules": {"default": {"enable:": [], "roots": {"tcl": str(work_dir / "modules")}}},
+        }
+        self.directory.mkdir(parents=True, exist_ok=True)
+        # JSON is YAML, and keeps any spec or path as text.
+        text = json.dumps({"spack": manifest}, indent=2, ensure_ascii=False)
+        (self.directory / "spack.yaml").write_text(text + "\n", encoding="utf-8")
+
+    def _run(self, command: Sequence[str], environ: Mapping[str, str], capture: bool) -> str:
+        with open(self._log, "a", encoding="utf-8") as log:
+            print("$", shlex.join(command), file=log, flush=True)
+            finished = subprocess.run(
+                command,
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE if capture else log,
+                stderr=log,
+                encoding="utf-8",
+                errors="replace",
+            )
+            log.write(finished.stdout or "")
+        if finished.returncode:
+            lines = self._log.read_text(encoding="utf-8", errors="replace").splitlines()
+            raise StageFailure("\n".join([f"See {self._log}", *lines[-LOG_LINES_KEPT:]]))
+        return (finished.stdout or "").strip()
+
+    def spack(self, *arguments: str, capture: bool = False) -> str:
+        command = [self.site.spack, "--env-dir", str(self.directory), *arguments]
+        return self._run(command, self.site.environ, capture)
+
+    def audit(self) -> None:
+        if self.site.is_spack_0:
+            raise StageSkipped("Spack 0.23 has no nvidia-ml-py 12, which the audit would report")
+        self.spack("audit", "packages", PACKAGE, "py-pynvml")
+
+    def checksums(self) -> None:
+        self.spack("python", str(CHECKOUT / "ci/in_spack.py"), "checksums")
+
+    def solve(self) -> Facts:
+        if self.site.is_spack_0 and release_of(self.spec) >= [0, 42]:
+            raise StageSkipped("Spack 0.23 has no nvidia-ml-py 12")
+        self.spack("concretize", "--force")
+        nodes = json.loads((self.directory / "spack.lock").read_text())["concrete_specs"]
+        (root,) = (node for node in nodes.values() if node["name"] == PACKAGE)
+        used = (nodes[edge["hash"]] for edge in root["dependencies"])
+        return {
+            node["name"]: node["version"] for node in used if node["name"] in ("ucx", "python")
+        }
+
+    def install(self) -> None:
+        # The root is always built, since a binary would have skipped the recipe and its tests.
+        sources = "--use-buildcache=package:never,dependencies:auto"
+        self.spack("install", "--test=root", "--show-log-on-error", sources)
+        if self.site.push:
+            self.spack("buildcache", "push", "--only=dependencies", "--update-index", "cache")
+
+    def verify(self) -> None:
+        if self.site.is_spack_0:
+            raise StageSkipped("Spack 0.23 has no `verify libraries`")
+        self.spack("verify", "libraries", PACKAGE)
+
+    def check(self) -> Facts:
+        homes = filter(None, [self.site.environ.get("MODULESHOME"), *MODULE_SYSTEMS])
+        startup = next(filter(os.path.exists, (home + "/init/bash" for home in homes)), None)
+        if not startup:
+            raise StageFailure("No module system. Install Lmod, or set MODULESHOME.")
+        self.spack("module", "tcl", "refresh", "--yes-to-all")
+        module = self.spack("module", "tcl", "find", PACKAGE, capture=True)
+        script = 'source "$0" && module use "$1" && module load "$2" && ucx-py-check --json'
+        command = ["bash", "-c", script, startup, str(self.site.work_dir / "modules"), module]
+        # Nothing but UCX's own settings, so that the module alone must suffice.
+        environ = {k: v for k, v in self.site.environ.items() if k.startswith("UCX_")}
+        environ.update(PATH=os.defpath, HOME=str(self.directory))
+        report = json.loads(self._run(command, environ, capture=True))
+        return {"binding": report["binding_version"], "ucx": report["ucx_version"]}
+
+    def run(self, stage: str) -> Result:
+        self._log = self.directory / f"{stage}.log"
+        self._log.write_text("")
+        step: Callable[[], Optional[Facts]] = getattr(self, stage)
+        started = time.monotonic()
+        try:
+            outcome, message, facts = PASSED, "", step() or {}
+        except (StageFailure, StageSkipped) as stop:
+            outcome = FAILED if isinstance(stop, StageFailure) else SKIPPED
+            message, facts = str(stop), {}
+        return Result(self.spec, stage, outcome, message, time.monotonic() - started, facts)
+
+
+def release_of(spec: str) -> List[int]:
+    match = re.match(r"[^^]*?@=?([\d.]+)", spec)
+    return [int(number) for number in re.findall(r"\d+", match.group(1))] if match else []

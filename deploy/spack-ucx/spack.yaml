@@ -1,0 +1,22 @@
+# UCX-Py on a UCX that Spack builds, with InfiniBand, RoCE and threads.
+spack:
+  include: [../modules.yaml]
+  # With its namespace, so that Spack's builtin recipe is never taken instead.
+  specs: [ucxpy.py-ucx-py+rdma+thread_multiple]
+  view: false
+  concretizer:
+    unify: true
+    reuse:
+      roots: false
+      from:
+      # An installed external UCX must not come back by reuse.
+      - type: local
+        exclude: [ucx]
+      - type: buildcache
+        exclude: [ucx]
+      - type: external
+  packages:
+    ucx:
+      buildable: true
+      # The second colon sets aside any external that the site declares.
+      externals:: []
