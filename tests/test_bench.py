@@ -60,7 +60,13 @@ def test_without_its_own_perftest_there_is_no_limit(tmp_path):
     prefix.mkdir()
     for name in ("include", "lib"):
         isolated("cp", "-a", downloads.wheel_ucx(NEW) / name, prefix)
-    report = Binding(tmp_path, "0.44.0", prefix).install().report("bench", "--rounds=1", AMPLE)
+    report = (
+        Binding(tmp_path, "0.44.0", prefix, shm=True)
+        .install()
+        .report("bench", "--rounds=1", AMPLE)
+    )
+    # The shm variant does not leak into the row that is without it.
+    assert report["bench"]["results"][0]["transports"] == ["tcp/test0"]
     assert findings(report, "bench").count("has no bin/ucx_perftest") == 1
     assert {c["share_of_limit"] for r in report["bench"]["results"] for c in r["sizes"]} == {None}
 

@@ -63,6 +63,7 @@ def test_case_13_missing_thread_support_is_reported(on_source_built_ucx):
     "which, state, environ, cause",
     [
         ("binding", "4: ACTIVE", {}, "built without verbs"),
+        ("on_source_built_ucx", "", {}, "No port is active"),
         ("on_source_built_ucx", "1: DOWN", {}, "No port is active"),
         ("on_source_built_ucx", "4: ACTIVE", {"UCX_TLS": "tcp"}, "Check UCX_TLS=tcp"),
         ("on_source_built_ucx", "4: ACTIVE", {}, "/dev/infiniband"),
@@ -77,7 +78,7 @@ def test_an_rdma_device_that_ucx_cannot_use_is_a_warning(
     (tmp_path / "net").symlink_to("/sys/devices/virtual/net")
     command = with_mount(tmp_path, "/sys/class", built.command, "--json", "--no-transfer")
     report = json.loads(isolated(*command, env=built.env(environ)).stdout)
-    assert report["rdma_ports"] == {"mlx5_0:1": state.split()[1]}
+    assert report["rdma_ports"] == {"mlx5_0:1": state[3:] or "UNREADABLE"}
     assert findings(report, "rdma").startswith("warn: UCX cannot use mlx5_0:1")
     assert cause in findings(report, "rdma")
 
@@ -186,6 +187,7 @@ FABRIC = """
 #   lane[1]:  4:rc_mlx5/mlx5_0:1.0 md[3]  -> md[3]/ib/sysdev[1] rma_bw#0 am am_bw#0
 #   lane[2]:  7:ud_mlx5/mlx5_0:1.0 md[3]  -> md[3]/ib/sysdev[1] keepalive
 #   lane[3]:  1:tcp/ib0.8001.0 md[1]      -> md[1]/tcp/sysdev[255] rma_bw#1 wireup
+#   lane[4]:  9:cuda_ipc/cuda.0 md[5]     -> md[5]/cuda_ipc/sysdev[255] rma_bw#2
 """
 
 
@@ -210,6 +212,8 @@ def test_a_tcp_lane_counts_only_if_it_carried_data(tcp_bytes, expected):
         ("rc_x", ["rc_verbs/mlx4_0:1"], "fail"),
         ("dc", ["rc_mlx5/mlx5_0:1"], "fail"),
         ("rc", ["rc_mlx5/mlx5_0:1", "tcp/ib0"], "fail"),
+        ("cma", ["cma/memory", "sysv/memory"], "fail"),
+        ("shm", ["cma/memory", "sysv/memory"], "ok"),
         ("", ["tcp/ib0"], "warn"),
     ],
 )
@@ -261,6 +265,11 @@ def test_the_shm_edit_turns_shared_memory_on_unless_the_user_says_no(tmp_path):
     assert built.report()["transfer"]["transports"] == ["sysv/memory"]
     refused = built.report(environ={"UCX_MM_ERROR_HANDLING": "n"})
     assert refused["transfer"]["transports"] == ["tcp/test0"]
+
+
+def test_what_python_prints_at_its_start_is_no_answer(binding, tmp_path):
+    noisy = "import sys; sys.argv[0].endswith('worker.py') and print('Welcome', flush=True)"
+    assert binding.report(environ=binding.at_startup(tmp_path, noisy))["ok"]
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ def shared(cluster, tmp_path):
     """The directory that the nodes share. Every test must leave it empty, and no process."""
     directory = tmp_path / "shared dir"
     directory.mkdir()
+    cluster.wait_until_idle()
     yield directory
     assert list(directory.iterdir()) == []
     assert cluster.processes("ucx.check") == ""
@@ -189,7 +190,8 @@ def test_local_makes_each_task_check_its_own_node(cluster, shared, binding):
 def test_a_batch_script_is_no_run_of_several_tasks(cluster, shared, binding, tmp_path):
     batch = ["sbatch", "--wait", "-N2", "-n2", "--output", tmp_path / "out", "--wrap"]
     cluster.run(*batch, shlex.quote(str(binding.command)), cwd=shared, environ=binding.environ)
-    assert "between two processes" in (tmp_path / "out").read_text()
+    output = (tmp_path / "out").read_text()
+    assert "between two processes" in output and "Only this node was checked" in output
 
 
 @pytest.mark.parametrize(
@@ -227,14 +229,52 @@ TASK = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_PROCID": 0, "SLURM_STEP_NU
         (TASK, ["--shared-dir=/proc"], "cannot write in /proc"),
         ({**TASK, "SLURM_PROCID": 2}, [], "name no task"),
         ({"PMI_RANK": 0, "PMI_SIZE": 2, "MPI_LOCALRANKID": 0}, [], "only this run uses"),
+        ({"PMI_RANK": 0, "PMI_SIZE": 2}, [], "only this run uses"),
     ],
 )
 def test_a_run_that_cannot_meet_says_why(binding, environ, arguments, cause):
     assert cause in problems(binding.report(*arguments, environ=environ, status=1))
 
 
-def test_an_interactive_shell_of_a_step_checks_its_own_node(binding):
-    assert binding.report(environ={**TASK, "SLURM_PTY_PORT": 1})["nodes"] is None
+@pytest.mark.parametrize(
+    "line, expected",
+    [
+        ("[ $SLURM_PROCID = 1 ] || {}; true", "Only this node was checked"),
+        ("[ $SLURM_PROCID = 1 ] || srun --overlap -N2 -n2 {}; true", "2 tasks on node1, node2"),
+        ("exec {}", "2 tasks on node1, node2"),
+    ],
+)
+def test_under_srun_pty_only_the_shell_is_alone(cluster, shared, binding, line, expected):
+    command = ["srun", "-N2", "--pty", "bash", "-c", line.format(binding.command)]
+    terminal = ["script", "--quiet", "--return", "--command", shlex.join(command), "/dev/null"]
+    assert expected in cluster.run(*terminal, cwd=shared, environ=binding.environ).stdout
+
+
+def test_a_deaf_node_is_named_though_the_other_starts_late(srun, binding, tmp_path):
+    deaf = """
+import asyncio
+if socket.gethostname() == "node2":
+    listen = ucp.create_listener
+    async def ignore(endpoint): await asyncio.sleep(600)
+    ucp.create_listener = lambda _: listen(ignore)"""
+    script = '[ $(hostname) = node1 ] && sleep 2; exec "$@"'
+    report = srun("--timeout=18", script=script, environ=binding.altered(tmp_path, deaf), status=1)
+    assert len(report["problems"]) == 1 and "from node1 to node2" in problems(report)
+
+
+def test_a_task_that_stalls_still_learns_of_the_pass(srun):
+    script = """
+        [ $SLURM_PROCID = 2 ] || exec "$@"
+        "$@" & until [ -e .ucx*/outcome.2 ]; do sleep 0.01; done
+        kill -STOP $!; sleep 5; kill -CONT $!; wait $!"""
+    assert srun(options="-N3", script=script)["ok"]
+
+
+def test_a_hangup_clears_up(binding, tmp_path):
+    script = '"$0" & until [ -e .ucx*/host.0 ]; do sleep 0.05; done; kill -HUP $!; wait $!'
+    command = ["bash", "-c", script, binding.command]
+    result = isolated(*command, env=binding.env(TASK), cwd=tmp_path, status=1)
+    assert "interrupted" in result.stdout and list(tmp_path.iterdir()) == []
 
 
 def test_what_a_killed_run_left_is_not_taken_for_this_ones(binding, tmp_path):

@@ -129,7 +129,8 @@ def run(
         message = f"{name} is set, but is one of the tunings."
         report.add(finding("bench", WARN, message, "The row `default` is measured without it."))
     environ = {name: value for name, value in environ.items() if name not in tuned}
-    environ.update(report.transfer["settings"])
+    # Said outright, since py-ucx-py+shm would turn it on for every row.
+    environ.update({"UCX_MM_ERROR_HANDLING": "n", **report.transfer["settings"]})
 
     tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(extra, 1)]
     address, libucp = report.transfer["address"], libraries.named("ucp", report.libraries)[0]

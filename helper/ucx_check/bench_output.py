@@ -25,7 +25,7 @@ def _advice(advice: Optional[Dict[str, Any]]) -> List[str]:
     if advice is None:
         return ["No advice: too few rounds."]
     if not advice["settings"]:
-        return ["Keep the default on this node: no tuning gains more than the noise."]
+        return ["Use no tuning on this node: none gains more than the noise."]
     gains = ", ".join(f"{g['speedup']:.1f}x at {size_text(g['bytes'])}" for g in advice["gains"])
     remarks = [f"Gain: {gains}.", *(f"Price: {price}" for price in advice["prices"])]
     lines = [f"Use on this node: {_settings_text(advice['settings'])}"]

@@ -14,10 +14,11 @@ from . import bench, bench_output, check, launch, ring
 from .meeting import MeetingError
 from .options import parse
 from .process import Interrupted
-from .report import FAIL, Report, finding, render
+from .report import FAIL, WARN, Report, finding, render
 
 # For Python's start and end, which the timeout includes.
 OVERHEAD_SHARE, LONGEST_OVERHEAD = 0.05, 0.5
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def _show(report: Report, as_json: bool, **more: Any) -> None:
@@ -57,6 +58,10 @@ def _check(options: argparse.Namespace, deadline: float) -> bool:
         report = check.run(
             options.binding, not options.no_transfer, required, deadline, os.environ
         )
+        several = options.shared_dir or os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
+        if several and not options.local and not options.no_transfer:
+            remedy = "To check the network, start it on each node, with srun or mpirun."
+            report.add(finding("nodes", WARN, "Only this node was checked.", remedy))
         _show(report, options.json)
         return report.ok
     if not task.run and not options.shared_dir:
@@ -78,7 +83,7 @@ def _check(options: argparse.Namespace, deadline: float) -> bool:
 
 def _interrupt(*_: object) -> None:
     # A second signal must not cut the clearing-up short.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in ENDING_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise Interrupted
 
@@ -87,8 +92,10 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
     started = time.monotonic()
     options = parse(argv)
     deadline = started + options.timeout - min(LONGEST_OVERHEAD, options.timeout * OVERHEAD_SHARE)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    for number in ENDING_SIGNALS:
+        # As under nohup.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
     try:
         return 0 if (_bench if options.command else _check)(options, deadline) else 1
     except (launch.LaunchError, MeetingError) as error:

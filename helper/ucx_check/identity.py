@@ -81,6 +81,9 @@ def without_record(report: Report) -> List[Finding]:
     if not all(libraries.named(name, paths) for name in ("ucp", "uct")):
         message = f"{report.binding} loaded no UCX library."
         return [finding("libraries", FAIL, message, "Check that it is no namesake.")]
+    if gone := [path for path in paths if not os.path.exists(path)]:
+        message = f"{gone[0]} was replaced while it was being loaded."
+        return [finding("libraries", FAIL, message, "Check again when UCX's upgrade is over.")]
     if len(homes) > 1:
         lines = [f"UCX's libraries come from {' and '.join(homes)}."]
         lines += [f"  {p} (UCX {libraries.version_beside(p) or 'with no headers'})" for p in paths]

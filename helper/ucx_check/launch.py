@@ -50,6 +50,17 @@ def _hydra_run() -> str:
     return ""
 
 
+def _typed_in_a_shell() -> bool:
+    """`srun --pty` gives one task a shell. Steps started there inherit its variables only."""
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    parent = Path(f"/proc/{os.getppid()}/comm")
+    # With hidepid, a parent that is root's cannot be seen.
+    return parent.exists() and not parent.read_bytes().startswith(b"slurmstepd")
+
+
 def current_task(environ: Mapping[str, str]) -> Optional[Task]:
     """None for a process that was started alone."""
 
@@ -72,9 +83,13 @@ def current_task(environ: Mapping[str, str]) -> Optional[Task]:
         return task("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", run)
     if "MPI_LOCALRANKID" in environ and "PMI_SIZE" in environ:
         return task("PMI_RANK", "PMI_SIZE", _hydra_run())
-    # A batch script has SLURM_NTASKS but no step, and `srun --pty` gives one task a shell.
-    if "SLURM_STEP_NUM_TASKS" in environ and "SLURM_PTY_PORT" not in environ:
+    # A batch script has SLURM_NTASKS, but no step.
+    if "SLURM_STEP_NUM_TASKS" in environ:
+        if "SLURM_PTY_PORT" in environ and _typed_in_a_shell():
+            return None
         run = joined("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
         nodes = environ.get("SLURM_STEP_NODELIST", "")
         return task("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", run, nodes)
+    if "PMI_SIZE" in environ:
+        return task("PMI_RANK", "PMI_SIZE", joined("PMI_JOBID"))
     return None

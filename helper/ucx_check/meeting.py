@@ -24,6 +24,7 @@ class Meeting:
     def __init__(self, shared_dir: Path, task: Task) -> None:
         name = hashlib.sha256(os.fsencode(f"{os.getuid()} {task.size} {task.run}")).hexdigest()
         self.directory = shared_dir / f".ucx-py-check-{name[:16]}"
+        self.joined = False
         self._task = task
         self._presence = self.directory / f"present.{task.rank}"
 
@@ -56,6 +57,7 @@ class Meeting:
             if self.directory.lstat().st_uid != self._presence.stat().st_uid:
                 self._presence.unlink()
                 raise taken
+            self.joined = True
 
     def post(self, name: str, content: object) -> None:
         """Nothing happens once the meeting is over."""
@@ -117,9 +119,7 @@ class Meeting:
         with contextlib.suppress(OSError):
             self._presence.unlink()
 
-    def close(self, deadline: float) -> None:
-        """Remove the directory once every task has left, or at the deadline."""
-        self.wait_for_all(lambda rank: not self.has(f"present.{rank}"), deadline)
+    def close(self) -> None:
         # Renamed first, so that a late task cannot write into what is being removed.
         closed = self.directory.with_suffix(f".closed-{self._task.rank}")
         with contextlib.suppress(OSError):

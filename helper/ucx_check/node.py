@@ -12,10 +12,17 @@ RDMA_DEVICES = Path("/sys/class/infiniband")
 RESTRICTING_VARIABLES = ("UCX_TLS", "UCX_NET_DEVICES")
 
 
+def _port_state(path: Path) -> str:
+    try:
+        return path.read_text().split()[-1]
+    except (OSError, IndexError):
+        return "UNREADABLE"  # The adapter is faulty.
+
+
 def rdma_ports() -> Dict[str, str]:
     """The state of each, under the name that UCX gives it."""
     return {
-        f"{state.parents[2].name}:{state.parent.name}": state.read_text().split()[-1]
+        f"{state.parents[2].name}:{state.parent.name}": _port_state(state)
         for state in sorted(RDMA_DEVICES.glob("*/ports/*/state"))
     }
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Dict, Iterator, List, Mapping, Sequence, Tuple
 
 from . import libraries
+from .process import end
 from .worker import die_with_parent
 
 # In its CSV, after the name of the test.
@@ -48,11 +49,10 @@ def _started(
         )
     except OSError as error:
         raise PerftestFailure(f"Cannot run {command[0]}: {error.strerror}.") from None
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    try:
+        yield process
+    finally:
+        end(process)
 
 
 def _free_port() -> int:

@@ -1,7 +1,9 @@
 """Runs a worker until a deadline, and turns each way it can fail into a sentence."""
 
+import contextlib
 import json
 import math
+import os
 import resource
 import select
 import signal
@@ -10,11 +12,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, Dict, Mapping
+from typing import Any, Dict, Mapping, Optional
 
 from . import worker
 
 LOG_LINES_SHOWN = 6
+SECONDS_TO_DIE = 0.5
 
 
 class WorkerFailure(Exception):
@@ -22,7 +25,15 @@ class WorkerFailure(Exception):
 
 
 class Interrupted(BaseException):
-    """Raised on SIGINT or SIGTERM. Leaving by an exception ends the workers too."""
+    """Raised on a signal to end. Leaving by an exception ends the workers too."""
+
+
+def end(process: "subprocess.Popen[bytes]") -> Optional[int]:
+    """Its status, or None if it is stuck in a driver, where no signal reaches it."""
+    process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_DIE)
+    return process.returncode
 
 
 class Worker:
@@ -31,22 +42,28 @@ class Worker:
     ) -> None:
         self._deadline = deadline
         self._log = tempfile.TemporaryFile()
+        # A pipe of their own for the answers, since UCX and Python's start-up files print.
+        reader, writer = os.pipe()
+        self._answers = os.fdopen(reader, "rb", buffering=0)
         self._process = subprocess.Popen(
-            [sys.executable, worker.__file__, str(self._time_left()), role],
+            [sys.executable, worker.__file__, str(self._time_left()), str(writer), role],
+            pass_fds=[writer],
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=self._log,
             stderr=self._log,
             env=environ,
             bufsize=0,
         )
+        os.close(writer)
         self.tell(arguments)
 
     def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._log, self._process:
-            self._process.kill()
+        assert self._process.stdin
+        with self._log, self._answers, self._process.stdin:
+            end(self._process)
 
     def _time_left(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
@@ -69,14 +86,12 @@ class Worker:
             pass  # answer() says why it ended.
 
     def answer(self, patience: float = math.inf) -> Dict[str, Any]:
-        assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], min(patience, self._time_left()))[0]:
+        if not select.select([self._answers], [], [], min(patience, self._time_left()))[0]:
             raise self._failure("no answer before the timeout")
-        line = self._process.stdout.readline()
+        line = self._answers.readline()
         if not line:
-            self._process.kill()
-            status = self._process.wait()
-            if status < 0:
+            status = end(self._process)
+            if status and status < 0:
                 raise self._failure(f"crashed ({signal.strsignal(-status)})")
             raise self._failure(f"ended with status {status}")
         fields: Dict[str, Any] = json.loads(line)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -18,6 +19,8 @@ from .report import Report
 LONGEST_MARGIN = 1.0
 # mpirun kills a task one second after it asks it to end.
 MARGIN_WHEN_INTERRUPTED = 0.25
+# A task that started earlier reports earlier, and would take a waiting sender for dead.
+SENDERS_SHARE_OF_TIME = 0.6
 
 
 def _addresses_to_try(own: Dict[str, Any], peer: Dict[str, Any]) -> List[str]:
@@ -78,7 +81,9 @@ def _take_part(
         meeting.wait(lambda: meeting.has(next_node) or meeting.is_over(), deadline)
         peer = (meeting.read(next_node) or {}).get("listener")
         if peer:
-            link = transfer.Link(report.binding, deadline, environ, peer["secret"])
+            now = time.monotonic()
+            give_up = now + (deadline - now) * SENDERS_SHARE_OF_TIME
+            link = transfer.Link(report.binding, give_up, environ, peer["secret"])
             outcome = {**_send_to_next(link, own, peer), "settings": cure}
     meeting.post(f"outcome.{task.rank}", outcome)
 
@@ -101,9 +106,9 @@ def run(
     """Whether the run passed. `show` is called on one task only."""
     margin = min(LONGEST_MARGIN, (deadline - time.monotonic()) / 10)
     meeting = Meeting(Path(os.path.abspath(shared_dir)), task)
-    meeting.join(deadline - 3 * margin)
     interrupted = False
     try:
+        meeting.join(deadline - 3 * margin)
         with contextlib.ExitStack() as listeners:
             _take_part(meeting, task, binding, deadline - 3 * margin, environ, listeners)
             if task.rank == 0:
@@ -114,28 +119,39 @@ def run(
             else:
                 meeting.wait(meeting.is_over, deadline - 2 * margin)
     except Interrupted:
+        if not meeting.joined:
+            raise
         interrupted, margin = True, MARGIN_WHEN_INTERRUPTED
     except BaseException:
-        meeting.close(0)
+        if meeting.joined:
+            meeting.close()
         raise
 
     def soon() -> float:
         return time.monotonic() + margin
 
-    # Task 0 gets here first, unless it is the one that is missing. The claimant may die too.
-    reporting = meeting.claim_the_report() or not meeting.wait(meeting.is_over, soon())
-    passed = False
+    reporting, verdict = False, None
     try:
+        # Task 0 gets here first, unless it is the one that is missing. The claimant may die too.
+        reporting = meeting.claim_the_report() or not meeting.wait(meeting.is_over, soon())
         if reporting:
             notes = [_gather(meeting, rank) for rank in range(task.size)]
             report = summary.combine(task, notes, required, shared_dir, interrupted)
             # Shown before any task exits, since a launcher may then kill the rest.
             show(report)
             meeting.post(VERDICT, report.ok)
-        passed = meeting.read(VERDICT) is True
-    finally:
+        verdict = meeting.read(VERDICT)
         meeting.leave()
-        if reporting or not meeting.wait(lambda: not meeting.has(VERDICT), soon() + margin):
-            # After a pass, every task is there, and must get to see the verdict.
-            meeting.close(max(deadline, soon()) if passed and reporting else soon())
-    return passed
+        # After a pass every task is there, and must get to see the verdict.
+        patience = max(deadline, soon()) if verdict and not interrupted else soon()
+        if reporting:
+            meeting.wait_for_all(lambda rank: not meeting.has(f"present.{rank}"), patience)
+        else:
+            meeting.wait(lambda: not meeting.has(VERDICT), patience + margin / 2)
+    finally:
+        # The directory may by now be that of the step's next check, which has no verdict yet.
+        if reporting or meeting.has(VERDICT):
+            meeting.close()
+    if verdict is None:
+        print(f"ucx-py-check: the run ended without task {task.rank}", file=sys.stderr)
+    return verdict is True

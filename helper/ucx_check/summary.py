@@ -66,7 +66,7 @@ def _dropouts(notes: List[Notes]) -> List[Finding]:
     ]
     if not stopped:
         return []
-    remedy = "Look for a crash or a hang there. On a slow node, raise --timeout."
+    remedy = "Look for a crash or a hang there, or on the next task's node. Or raise --timeout."
     return [finding("nodes", FAIL, f"{_names(stopped)} joined, but did not finish.", remedy)]
 
 

@@ -26,6 +26,8 @@ NAMES = {
 LANE = re.compile(r"lane\[\d+\]:\s*\d+:(\w+/\S+?)(?:\.\d+)?\s+md\[\d+\](.*)")
 # The other lanes set the connection up, or watch it.
 DATA_ROLE = re.compile(r"\s(am|am_bw|rma_bw|rkey_ptr|tag_offload)\b")
+# The check sends from host memory.
+GPU_LANES = ("cuda", "gdr", "rocm", "ze_")
 # Less than this on a socket is UCX's own talk, and no message of the check's but the shortest.
 LEAST_TCP_PAYLOAD = 4096
 
@@ -45,9 +47,9 @@ def used(endpoint_text: str, payload: int, tcp_bytes: Optional[int]) -> Optional
         {lane for lane, roles in LANE.findall(endpoint_text) if DATA_ROLE.search(roles)}
     )
     tcp = matching("tcp", lanes)
-    others = [lane for lane in lanes if lane not in tcp]
+    others = [lane for lane in lanes if lane not in tcp and not lane.startswith(GPU_LANES)]
     if tcp_bytes is None:
-        return None if tcp and others else lanes or None
+        return None if tcp and others else tcp or others or None
     if tcp_bytes >= payload:
         return tcp or ["tcp"]
     if tcp_bytes >= LEAST_TCP_PAYLOAD:
@@ -66,7 +68,9 @@ def judge(report: Report, required: Sequence[str], between_nodes: bool) -> Findi
         remedy = "With UCX_LOG_LEVEL=info, UCX prints what it chooses in any program."
         return finding("transport", FAIL if required else UNKNOWN, message, remedy)
 
-    names = ", ".join(carriers)
+    # The kernel counts for TCP alone. Of UCX's other lanes, any may have been idle.
+    uncertain = len(carriers) - len(matching("tcp", carriers)) > 1
+    names = "one or more of " * uncertain + ", ".join(carriers)
     fell_back = bool(matching("tcp", carriers)) and "tcp" not in required
     remedy = (
         "See the rdma finding of both nodes, and UCX_TLS and UCX_NET_DEVICES."
@@ -74,9 +78,9 @@ def judge(report: Report, required: Sequence[str], between_nodes: bool) -> Findi
         else "Within a node, shared memory needs UCX_MM_ERROR_HANDLING=y or py-ucx-py+shm. "
         "To check a network, run on two nodes."
     )
-    if required and (fell_back or not any(matching(name, carriers) for name in required)):
+    if required and set(carriers).difference(*(matching(name, carriers) for name in required)):
         return finding("transport", FAIL, f"The data took {names}, not {wanted}.", remedy)
-    if fell_back and between_nodes and report.rdma_ports:
-        message = f"The data took {names}, though this node has an RDMA device."
+    if fell_back and between_nodes and "ACTIVE" in report.rdma_ports.values():
+        message = f"The data took {names}, though this node has an active RDMA port."
         return finding("transport", WARN, message, remedy)
     return finding("transport", OK, names)

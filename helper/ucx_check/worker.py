@@ -1,7 +1,7 @@
 """A process of its own for whatever loads UCX or a GPU driver, and so may crash or hang.
 
-Usage: worker.py SECONDS ROLE. The role's arguments come as a line of JSON, which keeps secrets
-out of `ps`, and each answer leaves as one.
+Usage: worker.py SECONDS DESCRIPTOR ROLE. The role's arguments come as a line of JSON, which
+keeps secrets out of `ps`, and each answer leaves as one, on the descriptor.
 """
 
 import asyncio
@@ -31,13 +31,11 @@ def import_own_package() -> None:
     sys.path[:] = users
 
 
-def main(seconds: str, role: str) -> None:
+def main(seconds: str, descriptor: str, role: str) -> None:
     die_with_parent()
     # In case the parent has died already.
     signal.alarm(math.ceil(float(seconds)) + 1)
-    # UCX logs to stdout, so the answers take a private copy of it.
-    channel = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+    channel = os.fdopen(int(descriptor), "w")
 
     def answer(fields: Dict[str, Any]) -> None:
         print(json.dumps(fields), file=channel, flush=True)

@@ -63,6 +63,10 @@ class Cluster:
         self.run("slurmctld")
         for node in NODES:
             self.run("slurmd", "-N", node, node=node)
+        self.wait_until_idle()
+
+    def wait_until_idle(self):
+        """Until then, a job may get other nodes than the first."""
         states = ["sinfo", "--noheader", "--Node", "--format=%t"]
         wait_until(lambda: self.run(*states).stdout.split() == ["idle"] * len(NODES))
 

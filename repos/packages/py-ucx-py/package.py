@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "4a54229c8e30f724422135d513bbc90aa1fe6b8660f0e6b68b8d4dbabd542297"
+HELPER_DIGEST = "542c6514f0c4ba1fada7bc85b1f08b1524f19e16e93bbc6ded5355bc8c89abe5"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
