@@ -28,8 +28,8 @@ lint: $(VENV)/ready
 	for recipe in repos/packages/*/package.py; do \
 	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done
 	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.6- --violations \
-	  repos helper/ucx_paths.py helper/ucx_recipe deploy
-	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.8- --violations helper examples
+	  repos helper/ucx_paths.py helper/ucx_recipe deploy ci/in_spack.py
+	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.8- --violations helper examples ci
 
 digest:
 	$(PYTHON) helper/ucx_recipe/digest.py
@@ -38,6 +38,7 @@ benchmark: $(VENV)/ready
 	PYTHONPATH=helper $(VENV)/bin/python tests/compare_methods.py
 	PYTHONPATH=helper $(PYTHON) ci/find_time.py
 	$(PYTHON) ci/solve_time.py
+	$(VENV)/bin/python -m pytest -rP tests/spack/test_sites.py -k signed_build_cache
 
 $(VENV)/ready: ci/requirements.txt
 $(DEMO_VENV)/ready: examples/requirements.txt

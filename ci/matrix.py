@@ -146,6 +146,12 @@ def run(site: Site, specs: Sequence[str], stages: Sequence[str], done: List[Resu
                 run_stage(cell, stage)
 
 
+def proves_something(done: Sequence[Result], asked: Sequence[str]) -> bool:
+    """An audit that passes does not make up for cells that were all skipped."""
+    decisive = [stage for stage in asked if stage in CELL_STAGES] or asked
+    return any(result.outcome == PASSED and result.stage in decisive for result in done)
+
+
 def main() -> None:
     options = parse()
     junit = options.work_dir / "junit.xml"
@@ -169,12 +175,9 @@ def main() -> None:
         done.append(Result("", "interrupted", FAILED, "Run it again to go on.", 0, {}))
     done.sort(key=lambda result: ["", *specs].index(result.cell))
 
-    # An audit that passes does not make up for cells that were all skipped.
-    decisive = [stage for stage in asked if stage in CELL_STAGES] or asked
-    if not any(result.outcome != SKIPPED and result.stage in decisive for result in done):
-        if all(result.outcome != FAILED for result in done):
-            print("Everything that was asked for was skipped, which proves nothing.")
-            done.append(Result("", "coverage", FAILED, "Everything was skipped.", 0, {}))
+    if all(result.outcome != FAILED for result in done) and not proves_something(done, asked):
+        print("Everything that was asked for was skipped, which proves nothing.")
+        done.append(Result("", "coverage", FAILED, "Everything was skipped.", 0, {}))
     results.write_junit(done, f"Spack {version}", junit)
     failures = sum(result.outcome == FAILED for result in done)
     print(f"\n{results.table(done, stages)}\n\n{failures} failed, on Spack {version}: {junit}")

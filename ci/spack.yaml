@@ -44,8 +44,6 @@ spack:
     - any-job:
         before_script:
         - . "$SPACK_ROOT/share/spack/setup-env.sh"
-        - export SPACK_USER_CONFIG_PATH="$CI_PROJECT_DIR/.build/spack-config"
-        - spack repo add --scope user "$CI_PROJECT_DIR/repos"
     - build-job:
         tags: [spack]
         "script:":

@@ -123,7 +123,7 @@ class Spack:
 def install(spec: str, spack: Spack) -> None:
     write_environment(spec)
     reach = (
-        "If a download is out of reach, set https_proxy; docs/installing.md says what to bring "
+        "If a download is out of reach, set https_proxy; docs/offline.md says what to bring "
         "to a host with no network."
     )
     spack.run("repo", "add", str(CHECKOUT / "repos"), remedy=reach)
@@ -132,7 +132,7 @@ def install(spec: str, spack: Spack) -> None:
     # Every source is fetched before the first build, so that a missing one shows at once.
     unreachable = (
         "The download named there is out of reach. Set https_proxy, or copy the file into a "
-        "mirror and name that with `spack mirror add` (see docs/installing.md)."
+        "mirror and name that with `spack mirror add` (see docs/offline.md)."
     )
     spack.run("fetch", remedy=unreachable)
     spack.run("install", "--fail-fast")

@@ -10,9 +10,6 @@ modules:
         # A module sets only its own PYTHONPATH. UCX needs no module: the RPATH finds it.
         autoload: run
       py-ucx-py:
-        # Even where the site's settings add it to every module.
-        filter:
-          exclude_env_vars: [LD_LIBRARY_PATH]
         # Lmod swaps by itself. Environment Modules would load two at once.
         conflict: [py-ucx-py]
       projections:
@@ -25,9 +22,6 @@ modules:
       core_specs: ["@:"]
       all:
         autoload: run
-      py-ucx-py:
-        filter:
-          exclude_env_vars: [LD_LIBRARY_PATH]
       projections:
         py-ucx-py: "{name}/{version}-ucx{^ucx.version}"
         all: "{name}/{version}"

@@ -75,17 +75,6 @@ def test_0_38_on_a_ucx_that_spack_built(on_spack_built_ucx):
     assert_works(on_spack_built_ucx, ucx_paths.find_ucx(on_spack_built_ucx.prefix("ucx")))
 
 
-@pytest.mark.sweep
-def test_default_variants_on_a_ucx_that_spack_built(site, source_ucx):
-    environment = site.binding("0.38.0", **source_ucx)
-    environment.install()
-    ucx = ucx_paths.find_ucx(environment.prefix("ucx"))
-    assert_works(environment, ucx)
-    present = {feature for feature, has in ucx_paths.feature_evidence(ucx).items() if has}
-    assert present == {"verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv", "thread_multiple"}
-    assert check(environment)["notes"] == []
-
-
 @pytest.fixture(scope="session")
 def newest(site, wheel_external):
     """Installed from a checkout that is then taken away, with the decoys let into the build."""

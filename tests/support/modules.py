@@ -31,13 +31,14 @@ def as_ordinary_user(*paths):
     return [shutil.which("setpriv") or lacking("setpriv"), *ids]
 
 
-def in_module_shell(system, environment, script, environ=(), **options):
+def in_module_shell(system, environment, script, environ=(), modules=None, load=True, **options):
     site, startup = environment.site, startup_file(system)
-    preamble = 'source "$1" && module use "$2" && module load "$3" || exit 99\nset -e\n'
+    preamble = 'source "$1" && module use "$2"' + ' && module load "$3"' * load
+    preamble += " || exit 99\nset -e\n"
     return isolated(
         *as_ordinary_user(site.modules, site.python_prefix, startup),
         *["bash", "--noprofile", "--norc", "-c", preamble + script],
-        *["bash", startup, site.modules, environment.module()],
+        *["bash", startup, modules or site.modules, environment.module()],
         env={**BARE_ENV, "HOME": "/nonexistent", **dict(environ)},
         cwd="/",
         **options,

@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from . import downloads, standin
 from .commands import CHECKOUT, RELEASES, isolated, lacking, run
 
@@ -148,6 +150,34 @@ class Site:
             "mirrors:": {f"test{i}": mirror.as_uri() for i, mirror in enumerate(mirrors)},
             "upstreams:": {},
             "concretizer": {"reuse": False, "unify": True},
+        }
+
+    def user_scope(self, directory, packages, mirrors=()):
+        """The environment of a user with this Spack on PATH, and all else in their own scope."""
+        scope = shutil.copytree(self.user_config, directory / "user")
+        settings = self.settings(packages, mirrors)
+        settings["modules"] = {"default": {"roots": {"tcl": str(self.modules)}}}
+        settings["config"] = {
+            "checksum": False,
+            "install_tree": {"root": str(self.root / "store")},
+            "build_stage:": [str(directory / "stage")],
+            "source_cache": str(directory / "sources"),
+        }
+        # From 1.0 the compilers are externals.
+        if (scope / "packages.yaml").exists():
+            compilers = yaml.safe_load((scope / "packages.yaml").read_text())["packages"]
+            settings["packages"].update(compilers)
+        del settings["concretizer"]
+        for section, content in settings.items():
+            write_yaml(scope / f"{section.rstrip(':')}.yaml", {section: content})
+        (directory / "bin").mkdir()
+        (directory / "bin/spack").symlink_to(shutil.which(self.command))
+        return {
+            **self.environ,
+            "PATH": f"{directory}/bin:{self.environ['PATH']}",
+            "SPACK_ROOT": "",
+            "SPACK_USER_CONFIG_PATH": str(scope),
+            "SPACK_GNUPGHOME": str(directory / "gpg"),
         }
 
     def environment(self, *specs, packages=(), mirrors=(), config=(), repo=CHECKOUT / "repos"):

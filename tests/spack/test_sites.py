@@ -1,0 +1,203 @@
+"""The files in deploy/, used as the manual says."""
+
+import json
+import shutil
+import subprocess
+import time
+
+import pytest
+import ucx_paths
+import yaml
+from support import downloads
+from support.commands import CHECKOUT, in_namespace, ucx_paths_command, wait_until
+from support.modules import SYSTEMS, in_module_shell, startup_file
+from support.probes import NEW, OLD
+from support.spack_site import Environment, external, write_yaml
+
+# What the module systems keep for themselves.
+BOOKKEEPING = "^(_|LMOD_|MODULES_|LOADEDMODULES=)"
+
+
+class Deployed(Environment):
+    """A copy of deploy/, under a user scope with the site's externals, store and mirrors."""
+
+    def __init__(self, site, name, packages, mirrors=(), include=()):
+        site = site.with_own_store()
+        deploy = shutil.copytree(CHECKOUT / "deploy", site.root / "deploy")
+        super().__init__(site, deploy / name)
+        site.environ = site.user_scope(site.root, packages, mirrors)
+        site.spack("repo", "add", "--scope", "user", CHECKOUT / "repos")
+        for file in include:
+            self.spack("config", "add", f"include:[../{file}]")
+
+
+def check(environment):
+    report = json.loads(in_module_shell("lmod", environment, "ucx-py-check --json").stdout)
+    assert report["ok"] and report["transfer"]
+    return report
+
+
+def on_vendor_ucx(site, prefix, **options):
+    packages = {**site.python_externals, "py-ucx-py": {"require": ["@0.38.0"]}}
+    mirrors = [site.standin_mirror("0.38.0", **options), site.sdist_mirror]
+    environment = Deployed(site, "vendor-ucx", packages, mirrors)
+    entry = ucx_paths_command("spack-external", "--prefix", prefix).stdout
+    (environment.directory / "ucx.yaml").write_text(entry)
+    return environment
+
+
+@pytest.fixture(scope="session")
+def interrupted(site):
+    """On Debian's UCX, killed when every file is in the prefix and only the proof is to come."""
+    marker = site.directory("marker") / "installed"
+    wait = f"import time\nwhile not __import__('os').path.exists('{marker}.go'):\n"
+    wait += f"    open('{marker}', 'w').close(); time.sleep(0.1)\n"
+
+    def stall(tree):
+        (tree / "ucp/core.py").write_text(wait + (tree / "ucp/core.py").read_text())
+
+    environment = on_vendor_ucx(site, downloads.system_ucx(), alter=stall)
+    own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    command = in_namespace(*own_processes, site.command, "-D", environment.directory, "install")
+    with subprocess.Popen(
+        command, env=environment.site.environ, stdin=subprocess.DEVNULL
+    ) as spack:
+        try:
+            wait_until(lambda: marker.exists() or spack.poll() is not None, seconds=1800)
+        finally:
+            spack.kill()
+    assert marker.exists()
+    environment.after_kill = {
+        "files": list(environment.prefix().glob("bin/*")),
+        "load": environment.spack("load", "--sh", "py-ucx-py", status=None),
+        "refresh": environment.spack("module", "tcl", "refresh", "--yes-to-all", status=None),
+        "modules": list(environment.site.modules.glob("py-ucx-py/*")),
+    }
+    marker.with_suffix(".go").touch()
+    environment.install()
+    return environment
+
+
+def test_an_interrupted_install_leaves_nothing_that_loads(interrupted):
+    left = interrupted.after_kill
+    assert left["files"] and left["load"].returncode != 0 and left["modules"] == []
+
+
+def test_a_rerun_finishes_on_the_vendors_ucx(interrupted):
+    report = check(interrupted)
+    assert report["built_against"]["prefix"] == "/usr" and "ib" in report["transports_built"]
+
+
+def test_a_vendors_ucx_without_infiniband_is_refused(site):
+    environment = on_vendor_ucx(site, downloads.wheel_ucx(NEW))
+    error = environment.spack("concretize", status=1).stderr
+    assert "no externals satisfy" in error or "verbs" in error
+
+
+def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
+    def submit(*arguments, status):
+        script = 'source "$0" && module use "$1" && shift && sbatch --wait --output=out "$@"'
+        command = [script, startup_file("lmod"), interrupted.site.modules]
+        job = CHECKOUT / "deploy/two-nodes.sbatch"
+        cluster.wait_until_idle()
+        cluster.run("bash", "-c", *command, job, *arguments, cwd=tmp_path, status=status)
+        return (tmp_path / "out").read_text()
+
+    assert "2 tasks on node1, node2" in submit(interrupted.module(), "--timeout=50", status=0)
+    assert "The data took tcp/eth0, not ib." in submit(status=1)
+    assert "no-such" in submit("no-such", status=1)
+
+
+@pytest.fixture(scope="session")
+def two_builds(site):
+    apart, builds = site.with_own_store(), []
+    for version in (OLD, NEW):
+        ucx = external(f"ucx@{version}+thread_multiple", downloads.wheel_ucx(version))
+        environment = apart.binding("0.41.0 ~rdma", ucx)
+        manifest = yaml.safe_load((environment.directory / "spack.yaml").read_text())
+        manifest["spack"]["modules"]["default"]["roots"]["lmod"] = str(apart.root / "lua")
+        write_yaml(environment.directory / "spack.yaml", manifest)
+        environment.install()
+        environment.spack("module", "lmod", "refresh", "--yes-to-all")
+        builds.append(environment)
+    return builds
+
+
+@pytest.mark.parametrize("system, files", [*((name, "tcl") for name in SYSTEMS), ("lmod", "lua")])
+def test_two_builds_can_be_swapped_and_unloading_restores_the_shell(two_builds, system, files):
+    old, new = two_builds
+    script = f"""
+        variables() {{ env | grep -vE '{BOOKKEEPING}' | sort; }}
+        before=$(variables)
+        module load {old.module()}
+        ucx-py-check --json | grep ucx_version
+        module swap {old.module()} {new.module()}
+        ucx-py-check --json | grep ucx_version
+        [ -z "$LD_LIBRARY_PATH" ]
+        module load {old.module()} || true
+        [ "$(tr : '\\n' <<< "$LOADEDMODULES" | grep -c ^py-ucx-py/)" = 1 ]
+        module unload py-ucx-py
+        diff <(echo "$before") <(variables)"""
+    modules = old.site.root / "lua/Core" if files == "lua" else old.site.modules
+    output = in_module_shell(system, old, script, modules=modules, load=False).stdout
+    assert output.split() == ['"ucx_version":', f'"{OLD}",', '"ucx_version":', f'"{NEW}",']
+
+
+@pytest.fixture(scope="session")
+def air_gapped(site, source_ucx, wheel_external):
+    """Spack builds UCX, from a mirror that was filled elsewhere, and passes over an external."""
+    packages = {**site.python_externals, **source_ucx["packages"]}
+    packages.update({"ucx": {**wheel_external, **source_ucx["ucx"]}})
+    packages["py-ucx-py"] = {"require": ["@0.38.0"]}
+    sources = [site.standin_mirror("0.38.0"), site.sdist_mirror, *source_ucx["mirrors"]]
+    connected = Deployed(site, "spack-ucx", packages, sources, ["build-cache.yaml"])
+    connected.solve()
+    connected.spack("mirror", "create", "--all", "--directory", connected.directory / "mirror")
+
+    inside = Deployed(site, "spack-ucx", packages, include=["build-cache.yaml", "air-gap.yaml"])
+    shutil.copy(connected.directory / "spack.lock", inside.directory)
+    inside.without_mirror = inside.spack("fetch", status=None)
+    shutil.move(connected.directory / "mirror", inside.directory)
+    started = time.monotonic()
+    inside.install(network="loopback")
+    inside.seconds, inside.packages = time.monotonic() - started, packages
+    return inside
+
+
+def test_behind_an_air_gap_the_mirror_alone_suffices(air_gapped):
+    assert air_gapped.without_mirror.returncode != 0
+    ucx = ucx_paths.find_ucx(air_gapped.prefix("ucx"))
+    report = check(air_gapped)
+    assert report["built_against"]["prefix"] == ucx.prefix and report["notes"] == []
+    present = {feature for feature, has in ucx_paths.feature_evidence(ucx).items() if has}
+    assert present == {"verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv", "thread_multiple"}
+
+
+def test_a_signed_build_cache_installs_into_another_tree(site, air_gapped):
+    cache = site.directory("cache")
+    air_gapped.spack("gpg", "create", "Site builds", "builds@example.invalid")
+    air_gapped.spack("gpg", "export", cache.with_suffix(".pub"))
+    air_gapped.spack("buildcache", "push", "--signed", "--update-index", cache)
+
+    consumer = Deployed(site, "spack-ucx", air_gapped.packages, include=["build-cache.yaml"])
+    shutil.copy(air_gapped.directory / "spack.lock", consumer.directory)
+    consumer.spack("mirror", "add", "--signed", "site", cache)
+    refused = consumer.install("--cache-only", status=None)
+    assert refused.returncode != 0 and consumer.prefix() is None
+    consumer.spack("gpg", "trust", cache.with_suffix(".pub"))
+    # Nothing may still lead to the tree in which it was built.
+    store = air_gapped.site.root / "store"
+    away = store.rename(store.with_name("away"))
+    try:
+        started = time.monotonic()
+        consumer.install("--cache-only")
+        seconds = time.monotonic() - started
+        report = check(consumer)
+    finally:
+        away.rename(store)
+    assert all(path.startswith(str(consumer.prefix("ucx"))) for path in report["libraries"])
+    assert "ib" in report["transports_built"] and report["notes"] == []
+    target = consumer.node("py-ucx-py")["arch"]["target"]
+    assert isinstance(target, str) or target["vendor"] == "generic"
+    # For `make benchmark`.
+    print(f"From source: {air_gapped.seconds:.0f} s. From the cache: {seconds:.0f} s.")
