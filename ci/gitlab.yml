@@ -8,8 +8,7 @@ generate:
   tags: [spack]
   script:
   - . "$SPACK_ROOT/share/spack/setup-env.sh"
-  # Left unexpanded, since each job has a checkout of its own.
-  - spack -e ci config add 'repos:ucxpy:$CI_PROJECT_DIR/repos'
+  - spack -e ci config add -f ci/gitlab-repos.yaml
   - spack -e ci mirror add --unsigned buildcache-destination "$SPACK_CACHE_URL"
   - spack -e ci concretize --force
   - spack -e ci ci generate --artifacts-root "$CI_PROJECT_DIR/jobs" --output-file jobs/pipeline.yml

@@ -1,8 +1,9 @@
 # UCX-Py on a UCX that Spack builds, with InfiniBand, RoCE and threads.
 spack:
   include: [../modules.yaml]
-  # With its namespace, so that Spack's builtin recipe is never taken instead.
-  specs: [ucxpy.py-ucx-py+rdma+thread_multiple]
+  # Spack's builtin recipe has no such variants, and so is never taken instead.
+  # With the namespace written out, Spack 1.1 would ignore spack.lock.
+  specs: [py-ucx-py+rdma+thread_multiple]
   view: false
   concretizer:
     unify: true

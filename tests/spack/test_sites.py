@@ -195,6 +195,7 @@ def test_a_signed_build_cache_installs_into_another_tree(site, air_gapped):
         report = check(consumer)
     finally:
         away.rename(store)
+    assert consumer.solve().keys() == air_gapped.solve().keys()
     assert all(path.startswith(str(consumer.prefix("ucx"))) for path in report["libraries"])
     assert "ib" in report["transports_built"] and report["notes"] == []
     target = consumer.node("py-ucx-py")["arch"]["target"]

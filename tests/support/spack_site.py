@@ -172,13 +172,16 @@ class Site:
             write_yaml(scope / f"{section.rstrip(':')}.yaml", {section: content})
         (directory / "bin").mkdir()
         (directory / "bin/spack").symlink_to(shutil.which(self.command))
-        return {
+        environ = {
             **self.environ,
             "PATH": f"{directory}/bin:{self.environ['PATH']}",
             "SPACK_ROOT": "",
             "SPACK_USER_CONFIG_PATH": str(scope),
             "SPACK_GNUPGHOME": str(directory / "gpg"),
         }
+        # Otherwise Spack does not even look for the system's gpg.
+        self.spack("bootstrap", "enable", "--scope", "user", environ=environ)
+        return environ
 
     def environment(self, *specs, packages=(), mirrors=(), config=(), repo=CHECKOUT / "repos"):
         directory = self.directory("env")
