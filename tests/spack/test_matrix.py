@@ -8,10 +8,12 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import ucx_paths
 import yaml
-from support.commands import CHECKOUT, RELEASES, isolated
+from support import downloads
+from support.commands import CHECKOUT, RELEASES, isolated, ucx_paths_command
 from support.probes import NEW
-from support.spack_site import copy_checkout, write_yaml
+from support.spack_site import copy_checkout, external, write_yaml
 
 ERAS = {"0.16.0": "1.9.0", "0.22.0": "1.9.0", "0.27.0": "1.11.1", "0.30.0": "1.11.1"}
 ERAS.update({"0.38.0": "1.11.1", "0.44.0": "1.15.0"})
@@ -116,6 +118,24 @@ def test_it_goes_on_past_failing_cells_and_no_cache_hides_the_recipe(site, wheel
     binaries = runner.work_dir.glob("store/**/.spack/binary_distribution")
     names = [path.parent.parent.name for path in binaries]
     assert any("pynvml" in name for name in names) and not any("ucx-py" in name for name in names)
+
+
+@pytest.mark.sweep
+def test_the_cells_whose_ucx_is_in_a_registry_are_built(site):
+    """Its results are the builds of the support table."""
+    site.require_old_python()
+    externals = []
+    for version in ("1.22.0", "1.18.0", "1.15.0", "1.9.0"):
+        entry = ucx_paths_command("spack-external", "--prefix", downloads.conda_ucx(version))
+        externals += yaml.safe_load(entry.stdout)["packages"]["ucx"]["externals"]
+    hwloc = ucx_paths.find_hwloc(downloads.system_hwloc())
+    packages = {**site.python_externals, "hwloc": external(f"hwloc@{hwloc.version}", hwloc.prefix)}
+    packages["ucx"] = {"buildable": False, "externals": externals}
+    runner = Runner(site, packages, [*map(site.standin_mirror, ERAS), site.sdist_mirror])
+    cells = ("+rdma~cuda ^ucx@1.17:", "~rdma ^ucx@1.9.0", "~rdma ^ucx@1.15.0")
+    runner(*(f"--cell={cell} ^python@3.11:" for cell in cells))
+    assert set(runner.outcomes().values()) == {"passed"}
+    shutil.copy(runner.work_dir / "junit.xml", downloads.WORK / "stand-in-builds.xml")
 
 
 def test_every_checksum_is_verified_and_a_missing_archive_fails(site):
