@@ -1,7 +1,7 @@
 """What ci/matrix.py asks of Spack's own modules. Run by `spack python`, so on Python 3.6.
 
 Usage: in_spack.py cells MATRIX ALL_RELEASES OUTPUT [SPEC...]
-       in_spack.py checksums
+       in_spack.py checksums|python_cap
 """
 
 import json
@@ -64,7 +64,20 @@ def checksums() -> None:
     sys.exit("\n".join(failures) or 0)
 
 
+def python_cap() -> None:
+    """The matrix asks for the newest Python that the recipe allows, and so misses a newer one."""
+    recipe, python = map(spack.repo.PATH.get_pkg_class, (PACKAGES[0], "python"))
+    newest = max(version for version in python.versions if not version.isdevelop())
+    release = Spec(f"{PACKAGES[0]}@={max(recipe.versions)}")
+    for condition, dependencies in recipe.dependencies.items():
+        if release.satisfies(condition) and "python" in dependencies:
+            if not newest.satisfies(dependencies["python"].spec.versions):
+                sys.exit(
+                    f"Python {newest} is above the recipe's cap. Raise it, and run the matrix."
+                )
+
+
 if sys.argv[1] == "cells":
     cells(*sys.argv[2:])
 else:
-    checksums()
+    {"checksums": checksums, "python_cap": python_cap}[sys.argv[1]]()

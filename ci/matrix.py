@@ -14,7 +14,7 @@ from typing import Any, Dict, List, Sequence, Tuple
 
 import results
 from results import FAILED, PASSED, SKIPPED, Result
-from stages import CHECKOUT, Cell, Site, cache_mirror, release_of
+from stages import CHECKOUT, IN_SPACK, Cell, Site, cache_mirror, release_of
 
 REPOSITORY_STAGES = ("audit", "checksums")
 # Each stage of a cell, with those that must pass before it.
@@ -78,6 +78,10 @@ def parse() -> argparse.Namespace:
     options.work_dir = options.work_dir.resolve()
     if re.search(r"[\s,:$]", str(options.work_dir)):
         parser.error("Spack needs a --work-dir with no space, comma, colon or dollar sign")
+    try:
+        options.work_dir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"cannot work in {options.work_dir} ({error.strerror}): change --work-dir")
     return options
 
 
@@ -97,7 +101,7 @@ def read_matrix(options: argparse.Namespace) -> Tuple[Site, str, List[str]]:
     site = Site(spack, version.startswith("0."), options.work_dir, {}, options.push, environ)
     environment = Cell(site, "").directory
     output = environment / "cells.json"
-    script = [CHECKOUT / "ci/in_spack.py", "cells", options.matrix, "y" * options.all_releases]
+    script = [IN_SPACK, "cells", options.matrix, "y" * options.all_releases]
     command = [spack, "--env-dir", environment, "python", *script, output, *options.cell]
     if subprocess.run(command, env=environ).returncode:
         sys.exit(f"Cannot take cells from {options.matrix}, as shown above.")
@@ -105,7 +109,10 @@ def read_matrix(options: argparse.Namespace) -> Tuple[Site, str, List[str]]:
 
     settings: Dict[str, Any] = answer["settings"]
     settings.pop("ci", None)
-    settings["include"] = [str(options.matrix.parent / p) for p in settings.get("include", [])]
+    settings["include"] = [
+        str(options.matrix.parent / entry) if isinstance(entry, str) else entry
+        for entry in settings.get("include", [])
+    ]
     if options.cache:
         url = options.cache if "://" in options.cache else os.path.abspath(options.cache)
         # A registry takes names in lower case only, and GitHub's owners have capitals.

@@ -49,9 +49,12 @@ spack:
         "script:":
         - cd {env_dir}
         - spack env activate --without-view .
+        # Tested first, since `ci rebuild` pushes whatever builds, and a retry then passes.
+        - >-
+          if [ "$SPACK_JOB_SPEC_PKG_NAME" = py-ucx-py ]; then
+          spack install --test=root --use-buildcache=package:never,dependencies:only
+          "/$SPACK_JOB_SPEC_DAG_HASH"; fi
         - spack ci rebuild
-        # `ci rebuild --tests` would report a failed test, and pass.
-        - if [ "$SPACK_JOB_SPEC_PKG_NAME" = py-ucx-py ]; then spack test run "/$SPACK_JOB_SPEC_DAG_HASH"; fi
     - reindex-job:
         tags: [spack]
     - noop-job:

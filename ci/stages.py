@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Seq
 from results import FAILED, PASSED, SKIPPED, Result
 
 CHECKOUT = Path(__file__).resolve().parent.parent
+IN_SPACK = str(CHECKOUT / "ci/in_spack.py")
 PACKAGE = "py-ucx-py"
 MODULE_SYSTEMS = ("/usr/share/lmod/lmod", "/usr/share/modules", "/usr/share/Modules")
 LOG_LINES_KEPT = 30
@@ -105,9 +106,10 @@ class Cell:
         if self.site.is_spack_0:
             raise StageSkipped("Spack 0.23 has no nvidia-ml-py 12, which the audit would report")
         self.spack("audit", "packages", PACKAGE, "py-pynvml")
+        self.spack("python", IN_SPACK, "python_cap")
 
     def checksums(self) -> None:
-        self.spack("python", str(CHECKOUT / "ci/in_spack.py"), "checksums")
+        self.spack("python", IN_SPACK, "checksums")
 
     def solve(self) -> Facts:
         if self.site.is_spack_0 and release_of(self.spec) >= [0, 42]:
@@ -121,11 +123,18 @@ class Cell:
         }
 
     def install(self) -> None:
-        # The root is always built, since a binary would have skipped the recipe and its tests.
-        sources = "--use-buildcache=package:never,dependencies:auto"
-        self.spack("install", "--test=root", "--show-log-on-error", sources)
+        install = ["install", "--show-log-on-error"]
         if self.site.push:
+            # First, so that a root that fails does not cost the next run its dependencies.
+            self.spack(*install, "--only=dependencies", "--include-build-deps")
             self.spack("buildcache", "push", "--only=dependencies", "--update-index", "cache")
+        # Always built afresh, since a binary or an earlier install would skip the tests.
+        afresh = [
+            "--overwrite",
+            "--yes-to-all",
+            "--use-buildcache=package:never,dependencies:auto",
+        ]
+        self.spack(*install, "--test=root", *afresh)
 
     def verify(self) -> None:
         if self.site.is_spack_0:
@@ -154,9 +163,13 @@ class Cell:
         started = time.monotonic()
         try:
             outcome, message, facts = PASSED, "", step() or {}
-        except (StageFailure, StageSkipped) as stop:
-            outcome = FAILED if isinstance(stop, StageFailure) else SKIPPED
-            message, facts = str(stop), {}
+        except StageSkipped as skip:
+            outcome, message, facts = SKIPPED, str(skip), {}
+        except StageFailure as failure:
+            outcome, message, facts = FAILED, str(failure), {}
+        except (OSError, ValueError, KeyError) as error:
+            # Output that is not as expected fails its own cell, and no other.
+            outcome, message, facts = FAILED, f"See {self._log}\n{error!r}", {}
         return Result(self.spec, stage, outcome, message, time.monotonic() - started, facts)
 
 

@@ -71,7 +71,9 @@ def main() -> None:
         sys.exit(f"Cannot read the results ({error}). Give junit.xml files of ci/matrix.py.")
     if not any(result.stage == "solve" for result in solved):
         sys.exit(f"{options.solves} holds no solve. Run `ci/matrix.py solve` first.")
-    text = TABLE.sub(lambda _: table(solved, builds), PAGE.read_text(encoding="utf-8"))
+    text, found = TABLE.subn(lambda _: table(solved, builds), PAGE.read_text(encoding="utf-8"))
+    if not found:
+        sys.exit(f"{PAGE} has no table. Put a line `| UCX-Py |` where it belongs.")
     PAGE.write_text(text, encoding="utf-8")
 
 

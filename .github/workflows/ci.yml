@@ -11,11 +11,16 @@ concurrency:
 jobs:
   lint-and-test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 150
     steps:
     - uses: actions/checkout@v4
       with: {persist-credentials: false}
-    - run: sudo .ci/run
+    - uses: mamba-org/setup-micromamba@v2
+      with: {init-shell: none}
+    # Not setup-spack, which turns off the user's scope, in which the tests work.
+    - run: sudo git clone --depth=1 --branch v1.1.1 https://github.com/spack/spack.git /opt/spack
+    # Slurm needs root. Without micromamba, .ci/run would skip tests and pass.
+    - run: micromamba --version && sudo env PATH="$PATH" SPACK_ROOT=/opt/spack .ci/run
 
   solve:
     strategy:

@@ -12,7 +12,6 @@ on:
 jobs:
   run:
     runs-on: ubuntu-24.04
-    timeout-minutes: 350
     steps:
     - uses: actions/checkout@v4
       with: {persist-credentials: false}
@@ -28,6 +27,8 @@ jobs:
         buildcache: false
         color: false
     - name: ci/matrix.py
+      # On the step, so that the logs are still kept.
+      timeout-minutes: 340
       env:
         ARGUMENTS: ${{ inputs.arguments }}
         CELL: ${{ inputs.cell }}

@@ -28,7 +28,7 @@ jobs:
       cell: ~cuda
       report: cells-${{ matrix.era }}
 
-  # The latest Spack brings the latest UCX and Python.
+  # It brings the latest UCX, and its audit fails on a Python above the recipe's cap.
   develop:
     strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
     uses: ./.github/workflows/matrix.yml

@@ -8,3 +8,7 @@ spack:
   concretizer:
     unify: true
     reuse: dependencies
+  packages:
+    ucx:
+      # Said here too, since a ucx-paths that fails leaves ucx.yaml empty.
+      buildable: false

@@ -119,6 +119,20 @@ def test_it_goes_on_past_failing_cells_and_no_cache_hides_the_recipe(site, wheel
     names = [path.parent.parent.name for path in binaries]
     assert any("pynvml" in name for name in names) and not any("ucx-py" in name for name in names)
 
+    # Nor must the build of an earlier run.
+    runner.environ["UCX_TLS"] = "self"
+    runner("install", *runner.matrix(cells[2]), status=1)
+    assert runner.outcomes()["0.41.0", "install"] == "failure"
+
+
+def test_the_audit_fails_when_spack_has_a_python_above_the_recipes_cap(site):
+    if site.version < (1, 0):
+        pytest.skip("Spack 0.23 is not audited")
+    checkout = copy_checkout(site.directory("cap") / "checkout")
+    recipe = checkout / "repos/packages/py-ucx-py/package.py"
+    recipe.write_text(re.sub(r"python@3.8:3.\d+", "python@3.8:3.12", recipe.read_text()))
+    assert "above the recipe's cap" in Runner(site)("audit", checkout=checkout, status=1).stdout
+
 
 @pytest.mark.sweep
 def test_the_cells_whose_ucx_is_in_a_registry_are_built(site):
@@ -180,10 +194,10 @@ def test_gitlabs_pipeline_is_valid_and_its_jobs_run(site, wheel_external):
     )
     parent = yaml.safe_load((checkout / "ci/gitlab.yml").read_text())
 
-    def run_job(job, variables=()):
+    def run_job(job, variables=(), status=0):
         script = "\n".join(job.get("before_script", []) + job["script"])
         env = {**environ, **dict(variables), **job.get("variables", {})}
-        return isolated("bash", "-ec", script, cwd=checkout, env=env, timeout=1800).output
+        isolated("bash", "-ec", script, cwd=checkout, env=env, timeout=1800, status=status)
 
     run_job(parent["generate"])
 
@@ -197,6 +211,8 @@ def test_gitlabs_pipeline_is_valid_and_its_jobs_run(site, wheel_external):
     assert needed and set(needed) <= jobs.keys()
     for stage in jobs["stages"]:
         for other in (j for j in jobs.values() if isinstance(j, dict) and j.get("stage") == stage):
-            output = run_job(other, jobs["variables"])
-            assert other is not job or "1 passed of 1 spec" in output
+            if other is job:
+                run_job(job, {**jobs["variables"], "UCX_TLS": "self"}, status=None)
+                assert not list((checkout.parent / "cache").rglob("py-ucx-py*"))
+            run_job(other, jobs["variables"])
     assert list((checkout.parent / "cache").rglob("py-ucx-py-0.44.0*"))

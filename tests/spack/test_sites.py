@@ -28,7 +28,10 @@ class Deployed(Environment):
         site.environ = site.user_scope(site.root, packages, mirrors)
         site.spack("repo", "add", "--scope", "user", CHECKOUT / "repos")
         for file in include:
-            self.spack("config", "add", f"include:[../{file}]")
+            manifest = self.directory / "spack.yaml"
+            manifest.write_text(
+                manifest.read_text().replace("include: [", f"include: [../{file}, ")
+            )
 
 
 def check(environment):
@@ -88,10 +91,13 @@ def test_a_rerun_finishes_on_the_vendors_ucx(interrupted):
     assert report["built_against"]["prefix"] == "/usr" and "ib" in report["transports_built"]
 
 
-def test_a_vendors_ucx_without_infiniband_is_refused(site):
+@pytest.mark.parametrize("entry", ["no InfiniBand", "empty"])
+def test_the_vendor_environment_never_falls_back(site, entry):
     environment = on_vendor_ucx(site, downloads.wheel_ucx(NEW))
+    if entry == "empty":
+        (environment.directory / "ucx.yaml").write_text("")
     error = environment.spack("concretize", status=1).stderr
-    assert "no externals satisfy" in error or "verbs" in error
+    assert "Cannot build ucx" in error or "verbs" in error
 
 
 def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
@@ -184,7 +190,7 @@ def test_a_signed_build_cache_installs_into_another_tree(site, air_gapped):
     consumer.spack("mirror", "add", "--signed", "site", cache)
     refused = consumer.install("--cache-only", status=None)
     assert refused.returncode != 0 and consumer.prefix() is None
-    consumer.spack("gpg", "trust", cache.with_suffix(".pub"))
+    consumer.spack("gpg", "trust", *["-y"] * (site.version >= (1, 2)), cache.with_suffix(".pub"))
     # Nothing may still lead to the tree in which it was built.
     store = air_gapped.site.root / "store"
     away = store.rename(store.with_name("away"))
