@@ -11,7 +11,7 @@ import pytest
 import ucx_paths
 import yaml
 from support import downloads
-from support.commands import CHECKOUT, RELEASES, isolated, ucx_paths_command
+from support.commands import CHECKOUT, RELEASES, isolated, lacking, ucx_paths_command
 from support.probes import NEW
 from support.spack_site import copy_checkout, external, write_yaml
 
@@ -135,7 +135,7 @@ def test_the_audit_fails_when_spack_has_a_python_above_the_recipes_cap(site):
 
 
 @pytest.mark.sweep
-def test_the_cells_whose_ucx_is_in_a_registry_are_built(site):
+def test_the_cells_whose_ucx_is_on_conda_forge_are_built(site):
     """Its results are the builds of the support table."""
     site.require_old_python()
     externals = []
@@ -150,6 +150,30 @@ def test_the_cells_whose_ucx_is_in_a_registry_are_built(site):
     runner(*(f"--cell={cell} ^python@3.11:" for cell in cells))
     assert set(runner.outcomes().values()) == {"passed"}
     shutil.copy(runner.work_dir / "junit.xml", downloads.WORK / "stand-in-builds.xml")
+
+
+@pytest.mark.sweep
+def test_an_oci_registry_serves_the_dependencies(site, wheel_external):
+    if not shutil.which("docker-registry"):
+        lacking("docker-registry")
+    if site.version < (1, 1):
+        pytest.skip("Spack speaks plain HTTP to a registry from 1.1")
+    mirrors = [site.standin_mirror("0.41.0"), site.sdist_mirror]
+    runner = Runner(site, {**site.python_externals, "ucx": wheel_external}, mirrors)
+    runner.environ.update(CACHE_USER="user", CACHE_TOKEN="not-to-be-written")
+    config, storage = runner.directory / "registry.yml", runner.directory / "registry"
+    settings = {"storage": {"filesystem": {"rootdirectory": str(storage)}}, "version": "0.1"}
+    write_yaml(config, {**settings, "http": {"addr": "127.0.0.1:5000"}})
+    script = 'docker-registry serve "$0" >/dev/null 2>&1 & "$@"; status=$?; kill $!; exit $status'
+    arguments = ["install", *runner.matrix("py-ucx-py@0.41.0~rdma")]
+    arguments += ["--cache", "oci+http://127.0.0.1:5000/Owner/cache"]
+    runner(*arguments, "--push", wrap=["sh", "-c", script, config])
+    shutil.rmtree(runner.work_dir / "store")
+    runner(*arguments, wrap=["sh", "-c", script, config])
+    assert list(runner.work_dir.glob("store/**/py-pynvml-*/.spack/binary_distribution"))
+    assert not list(storage.rglob("py-ucx-py*"))
+    files = [path for path in runner.work_dir.glob("cells/*/*") if path.is_file()]
+    assert not any("not-to-be-written" in path.read_text() for path in files)
 
 
 def test_every_checksum_is_verified_and_a_missing_archive_fails(site):

@@ -1,6 +1,7 @@
 """The real recipe, over the stand-in, with decoys wherever a UCX can lie."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -102,6 +103,22 @@ def test_spack_test_run_moves_data(newest):
 def test_spack_test_run_fails_when_no_data_moves(newest):
     result = newest.spack("test", "run", "py-ucx-py", environ={"UCX_TLS": "self"}, status=1)
     assert "1 failed" in result.output
+
+
+def test_spack_test_run_works_on_an_install_whose_check_has_fewer_options(site, wheel_external):
+    """As one from the release before the shm variant has."""
+    checkout = copy_checkout(site.directory("earlier") / "checkout")
+    recipe = checkout / "repos/packages/py-ucx-py/package.py"
+    today = recipe.read_text()
+    directives = r'(?m)^    (variant|conflicts|depends_on)\(.*shm".*\n'
+    recipe.write_text(re.sub(directives, "", today).replace('"--local"', '"--json"'))
+    options = checkout / "helper/ucx_check/options.py"
+    options.write_text(options.read_text().replace('"--local",', '"--gone", dest="local",'))
+    run("make", "digest", cwd=checkout)
+    environment = site.binding("0.41.0 ~rdma", wheel_external, repo=checkout / "repos")
+    environment.install()
+    recipe.write_text(today)
+    assert "1 passed" in environment.spack("test", "run", "py-ucx-py").output
 
 
 def test_spack_load_puts_the_check_on_path(newest):

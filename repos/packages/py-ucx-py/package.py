@@ -267,10 +267,12 @@ class PyUcxPy(PythonPackage):
         self._check("--no-transfer")
 
     def _check(self, *options: str) -> None:
+        # An install from before the shm variant has a check without these two.
+        if "shm" in self.spec.variants:
+            # --local, because Spack itself may be one of several tasks of an srun.
+            options += ("--binding", "ucp", "--local")
         # Through Python, because Spack mends a long #! line only after the install.
-        command = os.path.join(self.prefix.bin, "ucx-py-check")
-        # --local, because Spack itself may be one of several tasks of an srun.
-        python(command, "--binding", "ucp", "--local", *options)
+        python(os.path.join(self.prefix.bin, "ucx-py-check"), *options)
 
     # Under this name, because Spack 0.23 runs no other for --test=root.
     def test_imports(self) -> None:
