@@ -36,10 +36,13 @@ def _import_failure(
 
 
 def _identify(
-    report: Report, worker: Worker, asked: Sequence[str], deadline: float
+    report: Report,
+    worker: Worker,
+    asked: Sequence[str],
+    record: Optional[identity.Record],
+    deadline: float,
 ) -> List[Finding]:
     """Add the binding and its libraries to the report. Return what the build had to say."""
-    record = identity.read_record() if "ucp" in asked else None
     installed: List[str] = []
     try:
         installed = worker.answer()["installed"]
@@ -102,11 +105,11 @@ def diagnose(binding: Optional[str], deadline: float, environ: Mapping[str, str]
     report.environment = {
         name: value for name, value in environ.items() if name.startswith(REPORTED_VARIABLES)
     }
-    record = identity.read_record()
+    record = identity.read_record() if "ucp" in asked else None
     extra = {"ucp": [HWLOC_MODULE]} if record and "hwloc" in record["lib_dirs"] else {}
     with Worker("describe", deadline, environ, bindings=asked, extra_modules=extra) as ucx:
         with Worker("gpus", deadline, environ) as nvml:
-            build_notes = _identify(report, ucx, asked, deadline)
+            build_notes = _identify(report, ucx, asked, record, deadline)
             patience = max(0.0, deadline - time.monotonic()) * PROBE_SHARE_OF_TIME
             if report.ok:
                 _examine_ucx(report, ucx, patience)

@@ -26,7 +26,7 @@ SENDERS_SHARE_OF_TIME = 0.6
 def _addresses_to_try(own: Dict[str, Any], peer: Dict[str, Any]) -> List[str]:
     addresses: List[str] = peer["addresses"]
     if peer["host"] == own["host"]:
-        return [*addresses[: transfer.MOST_ADDRESSES], transfer.LOOPBACK]
+        return transfer.to_try_within_host(addresses)
     # A container bridge has the same address on every node.
     return [address for address in addresses if address not in own["addresses"]]
 

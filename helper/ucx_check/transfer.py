@@ -47,6 +47,11 @@ def own_addresses(net_devices: str) -> List[str]:
     return [address for *_, address in sorted(ranked)]
 
 
+def to_try_within_host(addresses: Sequence[str]) -> List[str]:
+    """Loopback comes last, since UCX 1.9 and 1.20 have trouble with it."""
+    return [*addresses[:MOST_ADDRESSES], LOOPBACK]
+
+
 def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str]:
     """What UCX 1.20 may need on a host that has only loopback, unless the user has decided."""
     name = "UCX_MM_ERROR_HANDLING"
@@ -118,8 +123,7 @@ def echo(
     binding: str, ucx_version: str, deadline: float, environ: Mapping[str, str]
 ) -> Dict[str, Any]:
     """A transfer within this host, with any setting that it took."""
-    # Loopback comes last, since UCX 1.9 and 1.20 have trouble with it.
-    addresses = [*own_addresses(environ.get("UCX_NET_DEVICES", ""))[:MOST_ADDRESSES], LOOPBACK]
+    addresses = to_try_within_host(own_addresses(environ.get("UCX_NET_DEVICES", "")))
     cure = loopback_cure(ucx_version, environ)
     try:
         first_deadline = (time.monotonic() + deadline) / 2 if cure else deadline

@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "542c6514f0c4ba1fada7bc85b1f08b1524f19e16e93bbc6ded5355bc8c89abe5"
+HELPER_DIGEST = "040da5369bc0e6a6a62a2b8397a87adfbda911b6d3a679e1bf87de37a2b7dbe7"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
