@@ -3,9 +3,10 @@
 
 import argparse
 import re
+import subprocess
 import sys
 from pathlib import Path
-from typing import Dict, Sequence, Tuple
+from typing import Dict, List, Sequence, Tuple
 
 from results import FAILED, PASSED, Result, read_junit
 from stages import CHECKOUT, release_of
@@ -59,6 +60,14 @@ def table(solved: Sequence[Result], builds: Sequence[Result]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def cells_of_the_matrix() -> List[str]:
+    command = [sys.executable, str(CHECKOUT / "ci/matrix.py"), "list"]
+    listed = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if listed.returncode:
+        sys.exit("Cannot list the cells, as shown above.")
+    return listed.stdout.splitlines()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("solves", type=Path, help="a run that solved every cell")
@@ -69,8 +78,15 @@ def main() -> None:
         builds = [result for path in options.builds for result in read_junit(path)]
     except (OSError, SyntaxError) as error:
         sys.exit(f"Cannot read the results ({error}). Give junit.xml files of ci/matrix.py.")
-    if not any(result.stage == "solve" for result in solved):
-        sys.exit(f"{options.solves} holds no solve. Run `ci/matrix.py solve` first.")
+    # A partial or an outdated run would drop rows, or add some, without a word.
+    odd = {r.cell for r in solved if r.stage == "solve"}.symmetric_difference(
+        cells_of_the_matrix()
+    )
+    if odd:
+        sys.exit(
+            f"{options.solves} and the matrix differ in {len(odd)} cells, such as `{min(odd)}`. "
+            "Run `ci/matrix.py solve`, with no --cell or --shard."
+        )
     text, found = TABLE.subn(lambda _: table(solved, builds), PAGE.read_text(encoding="utf-8"))
     if not found:
         sys.exit(f"{PAGE} has no table. Put a line `| UCX-Py |` where it belongs.")

@@ -8,6 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import results
 import ucx_paths
 import yaml
 from support import downloads
@@ -71,6 +72,22 @@ def test_the_support_table_has_every_cell_and_no_other(bare):
     )
     documented = [release for release, marks in rows for mark in marks.split("|") if mark.strip()]
     assert sorted(documented) == sorted(re.findall(r"py-ucx-py@([\d.]+)", bare("list").stdout))
+
+
+def test_the_support_table_is_written_only_from_a_solve_of_every_cell(bare):
+    checkout = copy_checkout(bare.directory / "checkout")
+    page, junit = checkout / "docs/support.md", checkout / "junit.xml"
+    before, cells = page.read_text(), bare("list").stdout.splitlines()
+
+    def write(cells, status):
+        solves = [results.Result(cell, "solve", results.FAILED, "", 1, {}) for cell in cells]
+        results.write_junit(solves, "Spack", junit)
+        script = checkout / "ci/support_table.py"
+        return isolated(sys.executable, script, junit, env=bare.environ, status=status)
+
+    assert cells[0] in write(cells[1:], status=1).stderr and page.read_text() == before
+    write(cells, status=0)
+    assert page.read_text().count("does not solve") == len(cells)
 
 
 def test_shards_share_out_every_release(bare):
