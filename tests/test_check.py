@@ -115,18 +115,6 @@ def test_without_the_module_it_says_to_load_it(binding):
     assert "No module named 'ucp'" in text and "module load" in text
 
 
-def test_without_a_record_the_libraries_must_share_a_directory(binding, tmp_path):
-    shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp")
-    command, environ = [sys.executable, "-m", "ucx_check", "--json"], {"PYTHONPATH": tmp_path}
-    found = json.loads(isolated(*command, env=binding.env(environ), cwd=HELPER).stdout)
-    assert found["ok"] and "from a libucx wheel" in found["notes"][0]
-    stray = downloads.wheel_ucx(OLD) / "lib/libucm.so.0"
-    mixed = binding.env({**environ, "LD_PRELOAD": stray})
-    text = isolated(*command, env=mixed, cwd=HELPER, status=1).stdout
-    assert "libraries come from" in text and f"{stray} (UCX {OLD})" in text
-    assert f"{binding.ucx.lib_dir}/libucp.so.0 (UCX {NEW})" in text
-
-
 def test_a_check_from_elsewhere_finds_the_bindings_record(binding):
     result = isolated(sys.executable, "-m", "ucx_check", "--json", env=binding.environ, cwd=HELPER)
     assert json.loads(result.stdout)["built_against"]["prefix"] == binding.ucx.prefix

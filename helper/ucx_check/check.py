@@ -44,10 +44,13 @@ def _identify(
 ) -> List[Finding]:
     """Add the binding and its libraries to the report. Return what the build had to say."""
     installed: List[str] = []
+    linked_dir = None
     try:
         installed = worker.answer()["installed"]
         report.binding = (installed or asked)[0]
-        vars(report).update(worker.answer())
+        imported = worker.answer()
+        linked_dir = imported.pop("linked_dir")
+        vars(report).update(imported)
     except WorkerFailure as failure:
         late = time.monotonic() >= deadline
         report.add(_import_failure(report, asked, installed, failure, late))
@@ -63,7 +66,7 @@ def _identify(
         if record:
             report.add(identity.against_record(report, record))
         else:
-            report.add(*identity.without_record(report))
+            report.add(*identity.without_record(report, linked_dir))
     report.built_against = record["ucx"] if record else None
     return [finding("build", WARN, note) for note in (record["notes"] if record else [])]
 
@@ -129,16 +132,15 @@ def no_data_moved(failure: transfer.TransferFailure) -> Finding:
     return finding("transfer", FAIL, f"No data moved: {failure}", remedy)
 
 
-def cure_findings(settings: Dict[str, Any]) -> List[Finding]:
-    return [
-        finding(
-            "transfer",
-            WARN,
-            f"This host has only a loopback address, where this UCX needs {name}={value}.",
-            "The check set that; your programs need it too.",
-        )
-        for name, value in settings.items()
-    ]
+def add_transfer(report: Report, moved: Dict[str, Any], route: str) -> None:
+    report.transfer = moved
+    report.add(finding("transfer", OK, f"{moved['bytes']} bytes echoed and verified {route}"))
+    for name, value in moved["settings"].items():
+        message = f"This host has only a loopback address, where this UCX needs {name}={value}."
+        remedy = "The check set that; your programs need it too."
+        report.add(finding("transfer", WARN, message, remedy))
+    if moved["newer_headers"]:
+        report.add(identity.older_than_headers(report, moved["newer_headers"]))
 
 
 def echo_within_host(
@@ -149,9 +151,7 @@ def echo_within_host(
     except transfer.TransferFailure as failure:
         report.add(no_data_moved(failure))
         return
-    report.transfer = moved
-    message = "{bytes} bytes echoed and verified between two processes, through {address}"
-    report.add(finding("transfer", OK, message.format(**moved)), *cure_findings(moved["settings"]))
+    add_transfer(report, moved, f"between two processes, through {moved['address']}")
     report.add(transports.judge(report, required, between_nodes=False))
 
 

@@ -15,10 +15,11 @@ FOREIGN_UCX_REMEDY = (
     "Look for another UCX in LD_PRELOAD, in LD_LIBRARY_PATH or loaded at Python's start, and "
     "remove it, or install the binding against it."
 )
+WHEEL_DIR, LEAVE_WHEEL = "/libucx/lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY"
 WHEEL_REMEDIES = {
     "ucp": "If the site's UCX was meant, uninstall the wheel.",
     "ucxx": "If the site's UCX (1.19 or later) was meant, put its libraries on LD_LIBRARY_PATH "
-    "and set RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY=1.",
+    f"and set {LEAVE_WHEEL}=1.",
 }
 
 
@@ -52,20 +53,33 @@ def _loaded(report: Report, summary: str) -> Finding:
     return finding("libraries", OK, "\n".join(lines))
 
 
-def against_record(report: Report, record: Record) -> Finding:
-    built = record["ucx"]
+def _strays(report: Report, lib_dirs: Dict[str, str]) -> List[str]:
     strays = []
-    for library, lib_dir in record["lib_dirs"].items():
+    for library, lib_dir in lib_dirs.items():
         paths = libraries.named(library, report.libraries)
         if not paths:
             strays.append(f"  lib{library} is not loaded; it belongs in {lib_dir}")
         for path in paths:
             if not _is_among(path, Path(lib_dir).glob(f"lib{library}.so*")):
                 strays.append(f"  {path} is loaded in place of the one in {lib_dir}")
+    return strays
+
+
+def _wrong_libraries(versions: str, lines: Iterable[str]) -> Finding:
+    message = "\n".join([f"Wrong libraries: {versions}.", *lines])
+    return finding("libraries", FAIL, message, FOREIGN_UCX_REMEDY)
+
+
+def older_than_headers(report: Report, headers: str) -> Finding:
+    versions = f"built against UCX {headers}, but loaded the older UCX {report.ucx_version}"
+    return _wrong_libraries(versions, ("  " + path for path in report.libraries))
+
+
+def against_record(report: Report, record: Record) -> Finding:
+    built = record["ucx"]
     versions = f"built against UCX {built['version']}, but loaded UCX {report.ucx_version}"
-    if strays:
-        message = "\n".join([f"Wrong libraries: {versions}.", *strays])
-        return finding("libraries", FAIL, message, FOREIGN_UCX_REMEDY)
+    if strays := _strays(report, record["lib_dirs"]):
+        return _wrong_libraries(versions, strays)
     if re.findall(r"\d+", built["version"])[:3] != str(report.ucx_version).split("."):
         message = f"The UCX in {built['prefix']} has been replaced: {versions}."
         remedy = "Correct its version in packages.yaml, and install py-ucx-py again."
@@ -73,7 +87,17 @@ def against_record(report: Report, record: Record) -> Finding:
     return _loaded(report, f"from {built['prefix']}, as built against")
 
 
-def without_record(report: Report) -> List[Finding]:
+def _against_run_path(report: Report, linked_dir: Optional[str]) -> Finding:
+    if not linked_dir or (linked_dir.endswith(WHEEL_DIR) and LEAVE_WHEEL in report.environment):
+        return _loaded(report, "from one directory; what it was built against is not recorded")
+    if strays := _strays(report, dict.fromkeys(libraries.UCX_LIBRARIES, linked_dir)):
+        linked = libraries.version_beside(linked_dir + "/libucp.so.0") or "with no headers"
+        versions = f"linked against UCX {linked}, but loaded UCX {report.ucx_version}"
+        return _wrong_libraries(versions, strays)
+    return _loaded(report, f"from {linked_dir}, as its run path says")
+
+
+def without_record(report: Report, linked_dir: Optional[str]) -> List[Finding]:
     paths = [
         p for name in libraries.UCX_LIBRARIES for p in libraries.named(name, report.libraries)
     ]
@@ -88,9 +112,9 @@ def without_record(report: Report) -> List[Finding]:
         lines = [f"UCX's libraries come from {' and '.join(homes)}."]
         lines += [f"  {p} (UCX {libraries.version_beside(p) or 'with no headers'})" for p in paths]
         return [finding("libraries", FAIL, "\n".join(lines), FOREIGN_UCX_REMEDY)]
-    findings = [_loaded(report, "from one directory; what it was built against is not recorded")]
+    findings = [_against_run_path(report, linked_dir)]
     # With no record to go by, this is the commonest way to lose InfiniBand.
-    if homes[0].endswith("/libucx/lib"):
+    if homes[0].endswith(WHEEL_DIR):
         message = f"{paths[0]} is from a libucx wheel, which has no InfiniBand."
         findings.append(finding("libraries", WARN, message, WHEEL_REMEDIES[report.binding]))
     return findings

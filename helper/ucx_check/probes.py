@@ -10,7 +10,7 @@ import sys
 import tempfile
 from typing import Any, Callable, Dict, List
 
-from . import libraries
+from . import libraries, run_path
 
 Answer = Callable[[Dict[str, Any]], None]
 
@@ -66,6 +66,7 @@ def describe(answer: Answer, bindings: List[str], extra_modules: Dict[str, List[
             "binding_path": binding.__file__,
             "ucx_version": ".".join(map(str, version)),
             "libraries": libraries.mapped(),
+            "linked_dir": run_path.linked_ucx_dir(),
         }
     )
     usable = _usable_transports(*version[:2])

@@ -99,7 +99,11 @@ class Worker:
             raise self._failure(fields["error"])
         return fields
 
+    def printed(self) -> str:
+        # Without a seek, which would move the place at which the worker writes.
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
     def _failure(self, cause: str) -> WorkerFailure:
-        self._log.seek(0)
-        log = self._log.read().decode(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+        log = self.printed().splitlines()[-LOG_LINES_SHOWN:]
         return WorkerFailure("\n".join([cause, *("  | " + line for line in log)]))

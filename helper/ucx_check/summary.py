@@ -34,9 +34,8 @@ def _add_link(report: Report, outcome: Dict[str, Any], peer: str) -> None:
         )
         report.add(finding("transfer", FAIL, message, remedy))
     elif "transfer" in outcome:
-        report.transfer = {**outcome["transfer"], "settings": outcome["settings"], "peer": peer}
-        message = f"{report.transfer['bytes']} bytes echoed and verified with the next task"
-        report.add(finding("transfer", OK, message), *check.cure_findings(outcome["settings"]))
+        moved = {**outcome["transfer"], "settings": outcome["settings"], "peer": peer}
+        check.add_transfer(report, moved, "with the next task")
 
 
 def _absentees(task: Task, notes: List[Notes], shared_dir: Path) -> List[Finding]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import hmac
 import itertools
 import json
@@ -109,6 +110,8 @@ async def send(answer: Answer, binding: Any, secret: str, plan: List[List[int]])
     """Verify MESSAGE_SIZES, then time the plan's sizes and counts for each line of input."""
     # Now, while the listener is still starting too.
     binding.init()
+    # UCX's warnings wait in C's buffer.
+    ctypes.CDLL(None).fflush(None)
     answer({"started": True})
     address, port = json.loads(sys.stdin.readline())
     endpoint = await binding.create_endpoint(address, port)

@@ -3,6 +3,7 @@
 import fcntl
 import functools
 import math
+import re
 import secrets
 import socket
 import struct
@@ -16,6 +17,8 @@ LOOPBACK = "127.0.0.1"
 MOST_ADDRESSES = 3
 # The seconds that an address gets while others are still to be tried.
 PATIENCE = 10.0
+# All that UCX does about headers newer than itself is to print this.
+NEWER_HEADERS = re.compile(r"version is incompatible[:,] required\D+(\d+\.\d+)")
 
 SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFHWADDR = 0x8913, 0x8915, 0x8927
 ARPHRD_INFINIBAND = 32
@@ -109,7 +112,9 @@ def verify(sender: Worker, address: str, port: int, patience: float) -> Dict[str
     except WorkerFailure:
         text = ""  # The data has arrived all the same.
     used = transports.used(text, echoed["bytes"], echoed["tcp_bytes"])
-    return {"address": address, **echoed, "transports": used}
+    warning = NEWER_HEADERS.search(sender.printed())
+    newer_headers = warning and warning.group(1)
+    return {"address": address, **echoed, "transports": used, "newer_headers": newer_headers}
 
 
 def port_of(listener: Worker) -> int:

@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "040da5369bc0e6a6a62a2b8397a87adfbda911b6d3a679e1bf87de37a2b7dbe7"
+HELPER_DIGEST = "b7d0408d5f1b8aba3a9bb2f1b01d0df1e46fcd91caab90a89e762876feefc33e"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
