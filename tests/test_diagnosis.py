@@ -9,7 +9,7 @@ from support import downloads
 from support.bindings import Binding, findings
 from support.commands import isolated, run, with_mount
 from support.probes import NEW, OLD
-from ucx_check import transports
+from ucx_check import node, transports
 
 SHARED_MEMORY = {"UCX_MM_ERROR_HANDLING": "y"}
 
@@ -83,6 +83,12 @@ def test_an_rdma_device_that_ucx_cannot_use_is_a_warning(
     assert cause in findings(report, "rdma")
 
 
+def test_a_port_that_is_left_out_beside_a_usable_one_is_named():
+    ports = {"mlx5_1:1": "DOWN", "mlx5_1:10": "ACTIVE"}
+    found = node.rdma(node.Report(transports_usable=["rc_mlx5/mlx5_1:10"], rdma_ports=ports))
+    assert found["message"] == "UCX can use rc_mlx5/mlx5_1:10, but not mlx5_1:1 (DOWN)"
+
+
 def test_a_plugin_from_another_installation_is_a_warning(binding):
     plugin = downloads.lib64_ucx(NEW) / "lib64/ucx/libuct_cma.so.0"
     load = f"import ctypes; ctypes.CDLL({str(plugin)!r})"
@@ -134,6 +140,12 @@ def test_with_both_installed_the_binding_is_chosen(binding, ucxx, arguments, cho
     environ = {"PYTHONPATH": f"{binding.site_dir}:{ucxx.site_dir}"}
     report = binding.report("--no-transfer", *arguments, environ=environ)
     assert report["binding"] == chosen and bool(report["built_against"]) == (chosen == "ucp")
+
+
+def test_a_recipes_check_does_not_pass_on_ucxx_in_place_of_its_own_ucp(binding, ucxx):
+    environ = {"PYTHONPATH": downloads.ucxx_site()}
+    assert "--binding ucxx" in binding.report(environ=environ, status=1)["problems"][0]
+    assert binding.report("--no-transfer", "--binding=ucxx", environ=environ)["ok"]
 
 
 def test_a_broken_ucp_is_not_hidden_by_a_working_ucxx(ucxx, tmp_path):

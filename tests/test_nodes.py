@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shlex
 import shutil
 import subprocess
@@ -95,6 +96,18 @@ def test_a_node_that_dies_is_named(srun, binding, tmp_path, node, role):
     assert findings(report, "nodes").startswith(f"fail: {node} (task {int(node[-1]) - 1}) joined")
 
 
+def test_nodes_that_slurm_ends_for_anothers_fault_are_not_blamed(srun):
+    script = """
+        [ $(hostname) = node2 ] || exec "$@"
+        until [ -e .ucx*/host.0 ] && [ -e .ucx*/host.2 ]; do sleep 0.05; done; exit 127"""
+    text = problems(srun(options="-N3 --kill-on-bad-exit", script=script, status=None))
+    assert "no word from node2." in text and "node1" not in text and "node3" not in text
+
+
+def test_tasks_that_all_land_on_one_node_are_a_warning(srun):
+    assert findings(srun(options="-N1 -n2"), "nodes").startswith("warn: All 2 tasks ran on node1")
+
+
 def test_a_node_that_is_cut_off_is_named(srun):
     # node2 still reaches the head node. Slurm passes a launch from node to node, so the cut waits.
     script = """
@@ -185,6 +198,7 @@ def test_local_makes_each_task_check_its_own_node(cluster, shared, binding):
     command = ["srun", "-N2", binding.command, "--local"]
     output = cluster.run(*command, cwd=shared, environ=binding.environ).stdout
     assert output.count("between two processes") == 2
+    assert sorted(re.findall(r"(?m)^host +(\S+)$", output)) == ["node1", "node2"]
 
 
 def test_a_batch_script_is_no_run_of_several_tasks(cluster, shared, binding, tmp_path):

@@ -56,7 +56,8 @@ def _identify(
         report.add(_import_failure(report, asked, installed, failure, late))
     if record and report.binding != "ucp":
         message = "This command was installed with a ucp that is not on Python's path."
-        report.add(finding("binding", WARN, message, "To check that one, load its module."))
+        remedy = "Load its module. To check UCXX instead, give --binding ucxx."
+        report.add(finding("binding", FAIL, message, remedy))
         record = None
     if report.binding_path:
         if report.binding == "ucp":

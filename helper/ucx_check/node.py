@@ -45,8 +45,14 @@ def usable(report: Report) -> Finding:
 
 def rdma(report: Report) -> Finding:
     carriers = transports.matching("ib", report.transports_usable or [])
+    in_use = {carrier.partition("/")[2] for carrier in carriers}
+    ports = ", ".join(
+        f"{p} ({state})" for p, state in report.rdma_ports.items() if p not in in_use
+    )
     if carriers:
-        return finding("rdma", OK, "UCX can use " + ", ".join(carriers))
+        # No warning, since an adapter's second port often has no cable.
+        left_out = f", but not {ports}" if ports else ""
+        return finding("rdma", OK, f"UCX can use {', '.join(carriers)}{left_out}")
     if not report.rdma_ports:
         return finding("rdma", OK, "this node has no InfiniBand or RoCE device")
 
@@ -61,7 +67,6 @@ def rdma(report: Report) -> Finding:
         remedy = "Check access to /dev/infiniband, and the verbs provider (`ibv_devinfo`)."
         if limit != resource.RLIM_INFINITY:
             remedy += f" Locked memory is limited to {limit // 1024} KiB: lift `ulimit -l`."
-    ports = ", ".join(f"{port} ({state})" for port, state in report.rdma_ports.items())
     message = f"UCX cannot use {ports}, so data would go to other nodes over TCP."
     return finding("rdma", WARN, message, remedy)
 

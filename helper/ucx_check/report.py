@@ -61,4 +61,7 @@ def render(report: Report) -> str:
         text = found["message"] + (f"\n-> {found['remedy']}" if found["remedy"] else "")
         label = f"{found['name']:{NAME_WIDTH}}{found['verdict']:{VERDICT_WIDTH}}"
         lines.append(label + text.replace("\n", indent))
+    # On several nodes, the findings carry the names.
+    if report.host and report.nodes is None:
+        lines.append(f"{'host':{NAME_WIDTH}}{report.host}")
     return "\n".join([*lines, f"{'result':{NAME_WIDTH}}{'OK' if report.ok else 'FAILED'}"])

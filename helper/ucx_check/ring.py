@@ -88,6 +88,15 @@ def _take_part(
     meeting.post(f"outcome.{task.rank}", outcome)
 
 
+def _show_to_be_alive(meeting: Meeting, rank: int, deadline: float) -> None:
+    """So that tasks which the launcher ends for another's fault are not taken for dead."""
+    if not meeting.has(f"outcome.{rank}"):
+        meeting.post(f"outcome.{rank}", {})
+    meeting.wait_for_all(
+        lambda other: meeting.has(f"outcome.{other}") or not meeting.has(f"host.{other}"), deadline
+    )
+
+
 def _gather(meeting: Meeting, rank: int) -> summary.Notes:
     node = meeting.read(f"node.{rank}")
     report = Report(**node["report"]) if node else None
@@ -132,6 +141,8 @@ def run(
 
     reporting, verdict = False, None
     try:
+        if interrupted:
+            _show_to_be_alive(meeting, task.rank, soon())
         # Task 0 gets here first, unless it is the one that is missing. The claimant may die too.
         reporting = meeting.claim_the_report() or not meeting.wait(meeting.is_over, soon())
         if reporting:

@@ -137,7 +137,10 @@ def combine(
     if whole.ok and unverified:
         message = f"The task after {_names(unverified)} was not ready in time."
         whole.add(finding("nodes", FAIL, message, "Raise --timeout."))
-    if whole.ok:
-        message = f"{task.size} tasks on {_names(hosts, MOST_NAMES_SHOWN)}"
-        whole.add(finding("nodes", OK, message + ": one node only" * (len(hosts) == 1)))
+    if whole.ok and len(hosts) == 1:
+        message = f"All {task.size} tasks ran on {hosts[0]}, so no network was checked."
+        remedy = "Start one on each node: `srun -N2`, or `mpirun --map-by ppr:1:node`."
+        whole.add(finding("nodes", WARN, message, remedy))
+    elif whole.ok:
+        whole.add(finding("nodes", OK, f"{task.size} tasks on {_names(hosts, MOST_NAMES_SHOWN)}"))
     return whole

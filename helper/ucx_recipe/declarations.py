@@ -109,5 +109,5 @@ def passed_over(externals: List[str], used: Ucx) -> str:
     return (
         f"packages.yaml has an external UCX ({', '.join(externals)}), but Spack chose its own "
         f"build of UCX {used.version}. If that was not meant, declare the external's true "
-        "variants and set `buildable: false` for ucx."
+        "variants, set `buildable: false` for ucx, and install with --fresh."
     )

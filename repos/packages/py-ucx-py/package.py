@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "b7d0408d5f1b8aba3a9bb2f1b01d0df1e46fcd91caab90a89e762876feefc33e"
+HELPER_DIGEST = "1ac4615cbcea657744ecf6fe39d7a527152c5c648fc855d96eb52675e3ce8383"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
