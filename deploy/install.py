@@ -82,10 +82,10 @@ def write_environment(spec: str) -> None:
     manifest = {
         "specs": [spec],
         "view": False,
-        "include": ["modules.yaml"],
+        "include": ["modules.yaml", str(CHECKOUT / "deploy/reuse.yaml")],
         "modules": {"default": {"roots": {"tcl": str(MODULES)}}},
-        # Reusing the root would hide a changed recipe. Upstream packages have no module here.
-        "concretizer": {"reuse": "dependencies", "unify": True},
+        "concretizer": {"unify": True},
+        # Upstream packages have no module here.
         "upstreams:": {},
         "config": {
             "install_tree": {"root": str(BUILD / "install/store")},

@@ -1,21 +1,12 @@
 # UCX-Py on a UCX that Spack builds, with InfiniBand, RoCE and threads.
 spack:
-  include: [../modules.yaml]
+  include: [../modules.yaml, ../reuse.yaml]
   # Spack's builtin recipe has no such variants, and so is never taken instead.
   # With the namespace written out, Spack 1.1 would ignore spack.lock.
   specs: [py-ucx-py+rdma+thread_multiple]
   view: false
   concretizer:
     unify: true
-    reuse:
-      roots: false
-      from:
-      # An installed external UCX must not come back by reuse.
-      - type: local
-        exclude: [ucx]
-      - type: buildcache
-        exclude: [ucx]
-      - type: external
   packages:
     ucx:
       buildable: true

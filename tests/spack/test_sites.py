@@ -3,16 +3,17 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
 import ucx_paths
 import yaml
 from support import downloads
-from support.commands import CHECKOUT, in_namespace, ucx_paths_command, wait_until
+from support.commands import CHECKOUT, in_namespace, run, ucx_paths_command, wait_until
 from support.modules import SYSTEMS, in_module_shell, startup_file
 from support.probes import NEW, OLD
-from support.spack_site import Environment, external, write_yaml
+from support.spack_site import Environment, copy_checkout, external, write_yaml
 
 # What the module systems keep for themselves.
 BOOKKEEPING = "^(_|LMOD_|MODULES_|LOADEDMODULES=)"
@@ -100,6 +101,27 @@ def test_the_vendor_environment_never_falls_back(site, entry):
     assert "Cannot build ucx" in error or "verbs" in error
 
 
+@pytest.mark.parametrize("route", ["vendor environment", "make install"])
+def test_a_ucx_in_the_store_does_not_displace_the_vendors(site, on_spack_built_ucx, route):
+    """The store's would allow a newer release, which the solver prefers."""
+    spec, prefix = "py-ucx-py~rdma~thread_multiple", downloads.conda_ucx("1.9.0")
+    store = site.root / "store"
+    environment = Deployed(site, "vendor-ucx", site.python_externals)
+    entry = environment.directory / "ucx.yaml"
+    entry.write_text(ucx_paths_command("spack-external", "--prefix", prefix).stdout)
+    if route == "make install":
+        environment.site.spack("config", "--scope", "user", "add", "--file", entry)
+        checkout = copy_checkout(environment.site.root / "checkout")
+        code = f"import install; install.write_environment({spec!r})"
+        run(sys.executable, "-c", code, cwd=checkout / "deploy")
+        environment.directory = checkout / ".build/install/environment"
+    else:
+        manifest = environment.directory / "spack.yaml"
+        manifest.write_text(manifest.read_text().replace("py-ucx-py+rdma+thread_multiple", spec))
+    environment.spack("config", "add", f"config:install_tree:root:{store}")
+    assert environment.node("ucx").get("external", {}).get("path") == str(prefix)
+
+
 def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
     def submit(*arguments, status):
         script = 'source "$0" && module use "$1" && shift && sbatch --wait --output=out "$@"'
@@ -109,8 +131,10 @@ def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
         cluster.run("bash", "-c", *command, job, *arguments, cwd=tmp_path, status=status)
         return (tmp_path / "out").read_text()
 
-    assert "2 tasks on node1, node2" in submit(interrupted.module(), "--timeout=50", status=0)
-    assert "The data took tcp/eth0, not ib." in submit(status=1)
+    passed = submit(interrupted.module(), "--require-transport", "tcp", status=0)
+    assert "2 tasks on node1, node2" in passed
+    for arguments in ([], [interrupted.module(), "--timeout=50"], ["--timeout", "50"]):
+        assert "The data took tcp/eth0, not ib." in submit(*arguments, status=1)
     assert "no-such" in submit("no-such", status=1)
 
 
