@@ -12,6 +12,8 @@ generate:
   - spack -e ci mirror add --unsigned buildcache-destination "$SPACK_CACHE_URL"
   - spack -e ci concretize --force
   - spack -e ci ci generate --artifacts-root "$CI_PROJECT_DIR/jobs" --output-file jobs/pipeline.yml
+  # Spack 1.0 copies the environment there without adjusting its relative include.
+  - cp -r deploy jobs/
   artifacts:
     paths: [jobs]
 

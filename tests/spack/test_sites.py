@@ -98,7 +98,7 @@ def test_the_vendor_environment_never_falls_back(site, entry):
     if entry == "empty":
         (environment.directory / "ucx.yaml").write_text("")
     error = environment.spack("concretize", status=1).stderr
-    assert "Cannot build ucx" in error or "verbs" in error
+    assert any(cause in error for cause in ("Cannot build ucx", "external for 'ucx'", "verbs"))
 
 
 @pytest.mark.parametrize("route", ["vendor environment", "make install"])
