@@ -88,6 +88,13 @@ def test_case_9_a_libucp_already_in_the_process_fails_with_both_sides(binding):
     assert f"{old} is loaded in place of the one in {binding.ucx.lib_dir}" in text
 
 
+def test_the_text_ends_with_what_failed(binding):
+    old = downloads.wheel_ucx(OLD) / "lib/libucp.so.0"
+    lines = binding.check(environ={"LD_PRELOAD": old}, status=1).stdout.splitlines()
+    *_, last, _host, _result = (line for line in lines if not line.startswith(" "))
+    assert last.startswith("libraries      fail     Wrong libraries")
+
+
 def test_another_build_of_the_same_version_fails_too(binding):
     twin = downloads.lib64_ucx(NEW) / "lib64/libucm.so.0"
     assert f"{twin} is loaded in place of" in problem(binding, environ={"LD_PRELOAD": twin})

@@ -57,7 +57,8 @@ class Report:
 def render(report: Report) -> str:
     indent = "\n" + " " * (NAME_WIDTH + VERDICT_WIDTH)
     lines = []
-    for found in report.findings:
+    # Failures come last, since Spack 1.2 shows only the end of a build's log.
+    for found in sorted(report.findings, key=lambda found: found["verdict"] == FAIL):
         text = found["message"] + (f"\n-> {found['remedy']}" if found["remedy"] else "")
         label = f"{found['name']:{NAME_WIDTH}}{found['verdict']:{VERDICT_WIDTH}}"
         lines.append(label + text.replace("\n", indent))

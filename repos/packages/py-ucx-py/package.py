@@ -14,7 +14,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "1ac4615cbcea657744ecf6fe39d7a527152c5c648fc855d96eb52675e3ce8383"
+HELPER_DIGEST = "72481dac63c8e78ade4b601adac167da11cd56c6c600c82f0c0ce69003c04c9d"
 
 HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
 
