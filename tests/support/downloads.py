@@ -1,5 +1,6 @@
 """Real software from the package registries, fetched once and kept between runs."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -15,11 +16,14 @@ def kept(name, fill):
     """The directory of that name, filled by `fill(directory)` unless an earlier run finished."""
     directory = WORK / "kept" / name
     finished = directory.with_name(name + ".finished")
-    if not finished.exists():
-        shutil.rmtree(directory, ignore_errors=True)
-        directory.parent.mkdir(parents=True, exist_ok=True)
-        fill(directory)
-        finished.touch()
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    # Under -n, another test process may want the same one.
+    with open(directory.with_name(name + ".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not finished.exists():
+            shutil.rmtree(directory, ignore_errors=True)
+            fill(directory)
+            finished.touch()
     return directory
 
 

@@ -57,6 +57,8 @@ class Site:
         # Under `make test`, a nested make would take on its flags and announce its directory.
         inherited = ("SPACK_ENV", "SPEC", "MAKEFLAGS", "MFLAGS", "MAKELEVEL")
         self.environ = {k: v for k, v in os.environ.items() if k not in inherited}
+        # Otherwise each of some hundred calls compiles Spack anew.
+        self.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         # The user's settings say where the builtin repository and the solver are.
         users = Path(os.environ.get("SPACK_USER_CONFIG_PATH") or Path.home() / ".spack")
         self.user_config = root / "user"
