@@ -6,7 +6,7 @@ DEMO_VENV := .build/demo/venv
 override SPEC := $(value SPEC)
 export SPEC
 
-.PHONY: install demo test sweep lint digest benchmark
+.PHONY: install demo test test-all sweep lint digest benchmark
 
 install:
 	@$(PYTHON) deploy/install.py
@@ -15,6 +15,9 @@ demo: $(DEMO_VENV)/ready
 	@PYTHONPATH=helper $(DEMO_VENV)/bin/python examples/demo.py .build/demo/hello
 
 test: $(VENV)/ready
+	$(VENV)/bin/python -m pytest -m "not (slow or spack or sweep)" -n 2 $(PYTEST_ARGS)
+
+test-all: $(VENV)/ready
 	$(VENV)/bin/python -m pytest -m "not sweep" $(PYTEST_ARGS)
 
 sweep: $(VENV)/ready
@@ -23,7 +26,7 @@ sweep: $(VENV)/ready
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy helper ci deploy examples/demo.py examples/hello
+	$(VENV)/bin/mypy helper ci deploy/install.py benchmarks examples/demo.py examples/hello
 	$(VENV)/bin/mypy examples/cuda
 	for recipe in repos/packages/*/package.py; do \
 	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done
@@ -32,13 +35,11 @@ lint: $(VENV)/ready
 	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.8- --violations helper examples ci
 
 digest:
-	$(PYTHON) helper/ucx_recipe/digest.py
+	PYTHONPATH=helper $(PYTHON) -m ucx_recipe.digest
 
 benchmark: $(VENV)/ready
-	PYTHONPATH=helper $(VENV)/bin/python tests/compare_methods.py
-	PYTHONPATH=helper $(PYTHON) ci/find_time.py
-	$(PYTHON) ci/solve_time.py
-	$(VENV)/bin/python -m pytest -rP tests/spack/test_sites.py -k signed_build_cache
+	for script in benchmarks/*.py; do \
+	  PYTHONPATH=helper:tests:deploy $(VENV)/bin/python $$script || exit; done
 
 $(VENV)/ready: ci/requirements.txt
 $(DEMO_VENV)/ready: examples/requirements.txt

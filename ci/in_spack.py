@@ -1,6 +1,6 @@
 """What ci/matrix.py asks of Spack's own modules. Run by `spack python`, so on Python 3.6.
 
-Usage: in_spack.py cells MATRIX ALL_RELEASES OUTPUT [SPEC...]
+Usage: in_spack.py cells MATRIX matrix|releases OUTPUT [SPEC...]
        in_spack.py checksums|python_cap
 """
 
@@ -20,11 +20,11 @@ from spack.spec import Spec
 PACKAGES = ("py-ucx-py", "py-pynvml")
 
 
-def cells(matrix: str, all_releases: str, output: str, *selectors: str) -> None:
+def cells(matrix: str, source: str, output: str, *selectors: str) -> None:
     with open(matrix, encoding="utf-8") as file:
         manifest = spack.util.spack_yaml.load(file)["spack"]
     lists = {key: manifest.pop(key, []) for key in ("definitions", "specs")}
-    if all_releases:
+    if source == "releases":
         versions = sorted(spack.repo.PATH.get_pkg_class(PACKAGES[0]).versions)
         lists = {"specs": [f"{PACKAGES[0]}@{version}" for version in versions]}
     with tempfile.TemporaryDirectory() as directory:

@@ -5,14 +5,14 @@ import argparse
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Dict, List, Sequence, Tuple
+from typing import List, Sequence, Tuple
 
 import results
+from find_spack import WrongRoot, find_spack
 from results import FAILED, PASSED, SKIPPED, Result
 from stages import CHECKOUT, IN_SPACK, Cell, Site, cache_mirror, release_of
 
@@ -85,29 +85,31 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def find_spack() -> str:
-    root = os.environ.get("SPACK_ROOT")
-    command = shutil.which(os.path.join(root, "bin/spack") if root else "spack")
+def required_spack() -> str:
+    try:
+        command = find_spack(os.environ)
+    except WrongRoot as error:
+        sys.exit(str(error))
     if not command:
-        sys.exit("There is no Spack on PATH, or SPACK_ROOT has none. Source its setup-env.sh.")
+        sys.exit("There is no Spack on PATH or in SPACK_ROOT. Source its setup-env.sh.")
     return command
 
 
 def read_matrix(options: argparse.Namespace) -> Tuple[Site, str, List[str]]:
     """The cells' site, Spack's version, and the specs of the cells that were asked for."""
-    spack = find_spack()
+    spack = required_spack()
     version = subprocess.run([spack, "--version"], stdout=subprocess.PIPE, text=True).stdout
     environ = {name: value for name, value in os.environ.items() if name != "SPACK_ENV"}
     site = Site(spack, version.startswith("0."), options.work_dir, {}, options.push, environ)
     environment = Cell(site, "").directory
     output = environment / "cells.json"
-    script = [IN_SPACK, "cells", options.matrix, "y" * options.all_releases]
+    script = [IN_SPACK, "cells", options.matrix, "releases" if options.all_releases else "matrix"]
     command = [spack, "--env-dir", environment, "python", *script, output, *options.cell]
     if subprocess.run(command, env=environ).returncode:
         sys.exit(f"Cannot take cells from {options.matrix}, as shown above.")
     answer = json.loads(output.read_text())
 
-    settings: Dict[str, Any] = answer["settings"]
+    settings = answer["settings"]
     settings.pop("ci", None)
     settings["include"] = [
         str(options.matrix.parent / entry) if isinstance(entry, str) else entry

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, TypedDict
 
 from results import FAILED, PASSED, SKIPPED, Result
 
@@ -29,19 +29,27 @@ class StageSkipped(Exception):
     pass
 
 
+class Settings(TypedDict, total=False):
+    """The sections of the matrix's spack.yaml that a cell adds to. It inherits the others."""
+
+    include: List[object]
+    concretizer: Dict[str, object]
+    config: Dict[str, object]
+
+
 class Site(NamedTuple):
     """What the cells of a run share."""
 
     spack: str
     is_spack_0: bool
     work_dir: Path
-    settings: Dict[str, Any]
+    settings: Settings
     push: bool
     environ: Mapping[str, str]
 
 
-def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, Any]:
-    mirror: Dict[str, Any] = {"url": url, "signed": False, "source": False}
+def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, object]:
+    mirror: Dict[str, object] = {"url": url, "signed": False, "source": False}
     if environ.get("CACHE_TOKEN"):
         # By name, so that the secret is written nowhere.
         mirror["access_pair"] = {"id_variable": "CACHE_USER", "secret_variable": "CACHE_TOKEN"}
@@ -105,7 +113,7 @@ class Cell:
     def audit(self) -> None:
         if self.site.is_spack_0:
             raise StageSkipped("Spack 0.23 has no nvidia-ml-py 12, which the audit would report")
-        self.spack("audit", "packages", PACKAGE, "py-pynvml")
+        self.spack("audit", "packages", *sorted(os.listdir(CHECKOUT / "repos/packages")))
         self.spack("python", IN_SPACK, "python_cap")
 
     def checksums(self) -> None:

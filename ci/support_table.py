@@ -32,12 +32,12 @@ def _mark(solve: Result, builds: Sequence[Result]) -> str:
     if not checks:
         return "solves"
     solves = [r.facts for r in own if r.stage == "solve"] or [solve.facts]
-    remarks = ["stand-in"] * checks[-1]["binding"].endswith("+standin")
+    remarks = ["stand-in"] if checks[-1]["binding"].endswith("+standin") else []
     if checks[-1]["ucx"] != solve.facts["ucx"]:
         remarks.append(f"UCX {checks[-1]['ucx']}")
     if _minor(solves[-1]["python"]) != _minor(solve.facts["python"]):
         remarks.append(f"Python {_minor(solves[-1]['python'])}")
-    return "**built**" + f" ({', '.join(remarks)})" * bool(remarks)
+    return f"**built** ({', '.join(remarks)})" if remarks else "**built**"
 
 
 def _minor(version: str) -> str:

@@ -12,7 +12,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Dict, List, Mapping, Optional
+from typing import Dict, List, Mapping
+
+from find_spack import WrongRoot, find_spack
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 BUILD = CHECKOUT / ".build"
@@ -41,16 +43,6 @@ def complete_spec(text: str) -> str:
     raise Failure(
         f"SPEC={text!r} is not a spec of {PACKAGE}. Try SPEC='{PACKAGE}@0.44.0 ^ucx@1.19'."
     )
-
-
-def users_spack(environ: Mapping[str, str]) -> Optional[str]:
-    root = environ.get("SPACK_ROOT")
-    if not root:
-        return shutil.which("spack", path=environ.get("PATH"))
-    command = os.path.join(root, "bin", "spack")
-    if not os.access(command, os.X_OK):
-        raise Failure(f"SPACK_ROOT is {root}, which has no bin/spack. Correct it, or unset it.")
-    return command
 
 
 def cloned_spack() -> str:
@@ -102,7 +94,7 @@ class Spack:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ: Dict[str, str] = dict(environ)
         self.environ.pop("SPACK_ENV", None)
-        command = users_spack(environ)
+        command = find_spack(environ)
         if command is None:
             command = cloned_spack()
             self.environ.setdefault("SPACK_USER_CACHE_PATH", str(BUILD / "spack-cache"))
@@ -159,7 +151,7 @@ def main() -> None:
             )
         spec = complete_spec(os.environ.get("SPEC", ""))
         install(spec, Spack(os.environ))
-    except Failure as failure:
+    except (Failure, WrongRoot) as failure:
         sys.exit(f"make install: {failure}")
     except KeyboardInterrupt:
         sys.exit("make install: interrupted. Run it again to go on.")

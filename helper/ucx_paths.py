@@ -169,6 +169,7 @@ def choose(name: str, candidates: Iterable[Hint]) -> Installation:
                 if source == "argument" or source.split()[0] in component.variables:
                     remedy = f"Correct it, or leave it out to let {component.title} be sought."
                 refusal = RefusedError(f"{source}: {error.reason}", remedy)
+                # The text names the one place that counts, and callers get the details apart.
                 refusal.reason, refusal.tried = error.reason, tuple(tried)
                 raise refusal from None
     remedy = f"Load the site's {component.title} module, or {naming}."
@@ -245,7 +246,8 @@ def settings(
             try:
                 found.append(inspect(prefix_of(path), source))
             except Error as error:
-                raise Error(f"{source}: " * (len(named) > 1) + error.reason) from None
+                reason = f"{source}: {error.reason}" if len(named) > 1 else error.reason
+                raise Error(reason) from None
         if len({_real_lib_dir(installation) for installation in found}) != 1:
             places = " but ".join(f"{source} names {path}" for source, path in named)
             raise Error(f"the settings disagree: {places}" if named else "the prefix is empty")

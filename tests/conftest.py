@@ -4,12 +4,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from find_spack import find_spack
 from support import cluster as clusters
+from support import released as released_main
 from support.bindings import Binding, Ucxx
 from support.commands import lacking
 from support.downloads import WORK, wheel_ucx
 from support.probes import NEW
-from support.spack_site import Site, find_spack
+from support.spack_site import Site
+
+SLOW_FIXTURES = {"cluster", "on_source_built_ucx", "wheel_cuda"}
 
 
 def pytest_addoption(parser):
@@ -35,6 +39,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "spack" in item.fixturenames:
             item.add_marker("spack")
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -62,7 +68,7 @@ def scratch(request):
 
 @pytest.fixture(scope="session")
 def spack(request):
-    command = getattr(request, "param", None) or find_spack()
+    command = getattr(request, "param", None) or find_spack(os.environ)
     if not command:
         lacking("Spack, on PATH or in SPACK_ROOT")
     return command
@@ -83,6 +89,12 @@ def binding(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ucxx(tmp_path_factory):
     return Ucxx(tmp_path_factory.mktemp("ucxx"))
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """A checkout of the released main. Tests must not change it."""
+    return released_main.checkout(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(params=["binding", "ucxx"])

@@ -14,7 +14,8 @@ jobs:
     timeout-minutes: 150
     steps:
     - uses: actions/checkout@v4
-      with: {persist-credentials: false}
+      # The upgrade tests take the released main from the history.
+      with: {persist-credentials: false, fetch-depth: 0}
     - uses: mamba-org/setup-micromamba@v2
       with: {init-shell: none}
     # Not setup-spack, which turns off the user's scope, in which the tests work.

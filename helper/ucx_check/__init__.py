@@ -2,3 +2,5 @@
 
 It runs in the binding's Python (3.8 or later), on its standard library alone.
 """
+
+__version__ = "0.2.0"

@@ -19,20 +19,27 @@ def mapped(name: Pattern[str] = LIBRARY_NAME, process: object = "self") -> List[
     return sorted(path for path in paths if name.match(os.path.basename(path)))
 
 
+def name_of(path: str) -> str:
+    """Such as ucp or hwloc. Empty for any other library."""
+    match = LIBRARY_NAME.match(os.path.basename(path))
+    return match.group(1) if match else ""
+
+
 def named(library: str, paths: Iterable[str]) -> List[str]:
-    matches = ((path, LIBRARY_NAME.match(os.path.basename(path))) for path in paths)
-    return [path for path, match in matches if match and match.group(1) == library]
+    return [path for path in paths if name_of(path) == library]
 
 
 def in_prefix(library: str, relative: str) -> Optional[Path]:
     """A file of the installation that holds the library, in lib, lib64 or lib/<multiarch>."""
     candidates = (prefix / relative for prefix in list(Path(library).parents)[1:3])
-    return next((path for path in candidates if path.is_file()), None)
+    return next(filter(os.path.isfile, candidates), None)
 
 
 def version_beside(library: str) -> Optional[str]:
     header = in_prefix(library, "include/uct/api/version.h")
-    match = header and re.search(r'UCT_VERNO_STRING\s+"(.+)"', header.read_text())
+    if not (header and os.access(header, os.R_OK)):
+        return None
+    match = re.search(r'UCT_VERNO_STRING\s+"(.+)"', header.read_text(encoding="latin-1"))
     return match.group(1) if match else None
 
 

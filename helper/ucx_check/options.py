@@ -5,14 +5,30 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
-from . import bench, bench_output, check, transports
+from . import __version__, transports
+from .bench import output
+from .bindings import BINDINGS, UCX_PY, Binding
 
 LONGEST_TIMEOUT = 86400
-MOST_ROUNDS = 1000
+DEFAULT_ROUNDS, MOST_ROUNDS = 8, 1000
 CHECK_TIMEOUT, BENCH_TIMEOUT = 60.0, 57.0
 PLOT_FILE = "ucx-py-bench.png"
+
+
+class Options(NamedTuple):
+    command: Optional[str]
+    json: bool
+    bindings: List[Binding]
+    timeout: float
+    require_transport: List[str]
+    no_transfer: bool
+    shared_dir: Optional[Path]
+    local: bool
+    rounds: int
+    tries: List[Dict[str, str]]
+    plot: Optional[Path]
 
 
 def seconds(text: str) -> float:
@@ -30,7 +46,7 @@ def count(text: str) -> int:
 
 def binding_name(text: str) -> str:
     name = text.strip().lower()
-    return "ucp" if re.fullmatch(r"(py-)?ucx[-_]?py", name) else name
+    return UCX_PY.module if re.fullmatch(r"(py-)?ucx[-_]?py", name) else name
 
 
 def transport_names(text: str) -> List[str]:
@@ -64,11 +80,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("command", nargs="?", choices=["bench"], help="also measure the speed within this node")
+    add("--version", action="version", version=f"%(prog)s {__version__}")
     add("--json", action="store_true", help="print the report as JSON")
     add(
         "--binding",
         type=binding_name,
-        choices=check.BINDINGS,
+        choices=list(BINDINGS),
         help="the module to check (default: the first that is installed)",
     )
     add(
@@ -101,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
         "--rounds",
         type=count,
         metavar="N",
-        help=f"the most rounds to run, as the timeout allows (default: {bench.DEFAULT_ROUNDS})",
+        help=f"the most rounds to run, as the timeout allows (default: {DEFAULT_ROUNDS})",
     )
     add(
         "--try",
@@ -123,27 +140,29 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _prepare_plot(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+def _vet_plot(parser: argparse.ArgumentParser, plot: Path) -> None:
     """Whatever would spoil the plot is refused now, and not after a minute."""
     try:
-        options.figure = bench_output.new_figure()
+        formats = output.plot_formats()
     except ImportError as error:
         parser.error(f"--plot needs matplotlib ({error}). Install it, or use --json.")
-    formats = options.figure.canvas.get_supported_filetypes()
-    if options.plot.suffix[1:].lower() not in formats:
-        parser.error(f"--plot: {options.plot} names no format. End it with .png, .svg or .pdf.")
-    if not os.access(options.plot.parent, os.W_OK):
-        parser.error(f"--plot: cannot write in {options.plot.parent}. Give another directory.")
+    if plot.suffix[1:].lower() not in formats:
+        parser.error(f"--plot: {plot} names no format. End it with .png, .svg or .pdf.")
+    if not os.access(plot.parent, os.W_OK):
+        parser.error(f"--plot: cannot write in {plot.parent}. Give another directory.")
 
 
-def parse(argv: Optional[Sequence[str]]) -> argparse.Namespace:
+def parse(argv: Optional[Sequence[str]]) -> Options:
     parser = _parser()
-    options = parser.parse_args(argv)
-    if options.no_transfer and (options.command or options.require_transport):
+    given = parser.parse_args(argv)
+    if given.no_transfer and (given.command or given.require_transport):
         parser.error("bench and --require-transport move data. Leave out --no-transfer.")
-    if not options.command and (options.rounds or options.tries or options.plot):
+    if not given.command and (given.rounds or given.tries or given.plot):
         parser.error("--rounds, --try and --plot belong to `ucx-py-check bench`.")
-    if options.plot:
-        _prepare_plot(parser, options)
-    options.timeout = options.timeout or (BENCH_TIMEOUT if options.command else CHECK_TIMEOUT)
-    return options
+    if given.plot:
+        _vet_plot(parser, given.plot)
+    binding = vars(given).pop("binding")
+    given.bindings = [BINDINGS[binding]] if binding else list(BINDINGS.values())
+    given.timeout = given.timeout or (BENCH_TIMEOUT if given.command else CHECK_TIMEOUT)
+    given.rounds = given.rounds or DEFAULT_ROUNDS
+    return Options(**vars(given))

@@ -11,11 +11,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Dict, Mapping, Optional
+from typing import Any, Mapping, Optional, Type
 
-from . import worker
+from .protocol import Raised, T, decode
 
+WORKER = str(Path(__file__).with_name("worker") / "__main__.py")
 LOG_LINES_SHOWN = 6
 SECONDS_TO_DIE = 0.5
 
@@ -37,16 +39,14 @@ def end(process: "subprocess.Popen[bytes]") -> Optional[int]:
 
 
 class Worker:
-    def __init__(
-        self, role: str, deadline: float, environ: Mapping[str, str], **arguments: object
-    ) -> None:
-        self._deadline = deadline
+    def __init__(self, role: str, deadline: float, environ: Mapping[str, str]) -> None:
+        self.deadline = deadline
         self._log = tempfile.TemporaryFile()
         # A pipe of their own for the answers, since UCX and Python's start-up files print.
         reader, writer = os.pipe()
         self._answers = os.fdopen(reader, "rb", buffering=0)
         self._process = subprocess.Popen(
-            [sys.executable, worker.__file__, str(self._time_left()), str(writer), role],
+            [sys.executable, WORKER, str(self._time_left()), str(writer), role],
             pass_fds=[writer],
             stdin=subprocess.PIPE,
             stdout=self._log,
@@ -55,7 +55,6 @@ class Worker:
             bufsize=0,
         )
         os.close(writer)
-        self.tell(arguments)
 
     def __enter__(self) -> "Worker":
         return self
@@ -66,7 +65,7 @@ class Worker:
             end(self._process)
 
     def _time_left(self) -> float:
-        return max(0.0, self._deadline - time.monotonic())
+        return max(0.0, self.deadline - time.monotonic())
 
     def pause(self) -> None:
         self._process.send_signal(signal.SIGSTOP)
@@ -78,14 +77,15 @@ class Worker:
         pages = Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]
         return int(pages) * resource.getpagesize()
 
-    def tell(self, value: object) -> None:
+    def tell(self, message: Any) -> None:
+        """`message` is one of `protocol`."""
         assert self._process.stdin
         try:
-            self._process.stdin.write(json.dumps(value).encode() + b"\n")
+            self._process.stdin.write(json.dumps(asdict(message)).encode() + b"\n")
         except BrokenPipeError:
             pass  # answer() says why it ended.
 
-    def answer(self, patience: float = math.inf) -> Dict[str, Any]:
+    def answer(self, kind: Type[T], patience: float = math.inf) -> T:
         if not select.select([self._answers], [], [], min(patience, self._time_left()))[0]:
             raise self._failure("no answer before the timeout")
         line = self._answers.readline()
@@ -94,10 +94,10 @@ class Worker:
             if status and status < 0:
                 raise self._failure(f"crashed ({signal.strsignal(-status)})")
             raise self._failure(f"ended with status {status}")
-        fields: Dict[str, Any] = json.loads(line)
+        fields = json.loads(line)
         if "error" in fields:
-            raise self._failure(fields["error"])
-        return fields
+            raise self._failure(decode(Raised, fields).error)
+        return decode(kind, fields)
 
     def printed(self) -> str:
         # Without a seek, which would move the place at which the worker writes.

@@ -1,21 +1,38 @@
 """What the check found, as JSON and as text."""
 
 from dataclasses import dataclass, field
-from typing import Any, Dict, List, Optional, TypedDict
+from typing import Dict, List, Optional
+
+from .record import BuiltUcx
 
 OK, UNKNOWN, WARN, FAIL = "ok", "unknown", "warn", "fail"
 NAME_WIDTH, VERDICT_WIDTH = 15, 9
 
 
-class Finding(TypedDict):
+@dataclass(frozen=True)
+class Finding:
     name: str
     verdict: str
     message: str
-    remedy: Optional[str]
+    remedy: Optional[str] = None
 
 
-def finding(name: str, verdict: str, message: str, remedy: Optional[str] = None) -> Finding:
-    return Finding(name=name, verdict=verdict, message=message, remedy=remedy)
+@dataclass
+class Transfer:
+    address: str
+    bytes: int
+    tcp_bytes: Optional[int]
+    # None if it cannot be told.
+    transports: Optional[List[str]]
+    # The version of the binding's headers, if UCX warned that they are newer than itself.
+    newer_headers: Optional[str]
+    # What the check had to set for it.
+    settings: Dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class PeerTransfer(Transfer):
+    peer: str = ""
 
 
 @dataclass
@@ -27,7 +44,7 @@ class Report:
     binding: str = "ucp"
     binding_version: Optional[str] = None
     binding_path: Optional[str] = None
-    built_against: Optional[Dict[str, Any]] = None
+    built_against: Optional[BuiltUcx] = None
     ucx_version: Optional[str] = None
     libraries: List[str] = field(default_factory=list)
     environment: Dict[str, str] = field(default_factory=dict)
@@ -37,30 +54,35 @@ class Report:
     thread_support: Optional[bool] = None
     gpus: Optional[List[str]] = None
     pynvml: List[str] = field(default_factory=list)
-    transfer: Optional[Dict[str, Any]] = None
+    transfer: Optional[Transfer] = None
     findings: List[Finding] = field(default_factory=list)
     problems: List[str] = field(default_factory=list)
     notes: List[str] = field(default_factory=list)
-    nodes: Optional[List[Dict[str, Any]]] = None
+    nodes: Optional[List["TaskReport"]] = None
 
     def add(self, *findings: Finding) -> None:
         for found in findings:
             self.findings.append(found)
-            text = "\n".join(filter(None, [found["message"], found["remedy"]]))
-            if found["verdict"] == FAIL:
+            text = "\n".join(filter(None, [found.message, found.remedy]))
+            if found.verdict == FAIL:
                 self.ok = False
                 self.problems.append(text)
-            elif found["verdict"] == WARN:
+            elif found.verdict == WARN:
                 self.notes.append(text)
+
+
+@dataclass
+class TaskReport(Report):
+    task: int = 0
 
 
 def render(report: Report) -> str:
     indent = "\n" + " " * (NAME_WIDTH + VERDICT_WIDTH)
     lines = []
     # Failures come last, since Spack 1.2 shows only the end of a build's log.
-    for found in sorted(report.findings, key=lambda found: found["verdict"] == FAIL):
-        text = found["message"] + (f"\n-> {found['remedy']}" if found["remedy"] else "")
-        label = f"{found['name']:{NAME_WIDTH}}{found['verdict']:{VERDICT_WIDTH}}"
+    for found in sorted(report.findings, key=lambda found: found.verdict == FAIL):
+        text = found.message + (f"\n-> {found.remedy}" if found.remedy else "")
+        label = f"{found.name:{NAME_WIDTH}}{found.verdict:{VERDICT_WIDTH}}"
         lines.append(label + text.replace("\n", indent))
     # On several nodes, the findings carry the names.
     if report.host and report.nodes is None:

@@ -1,58 +1,131 @@
-"""Echoes data between a listener and a sender, each in a worker."""
+"""A link between two workers, on one node or two. The check, the ring and `bench` all use it."""
 
-import fcntl
+import contextlib
 import functools
 import math
 import re
 import secrets
-import socket
-import struct
 import time
-from typing import Any, Callable, Dict, List, Mapping, Sequence, Tuple
+from dataclasses import replace
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
-from . import transports
+from . import protocol, transports
+from .addresses import own_addresses, to_try_within_host
+from .bindings import Binding
 from .process import Worker, WorkerFailure
+from .report import Transfer
 
-LOOPBACK = "127.0.0.1"
-MOST_ADDRESSES = 3
 # The seconds that an address gets while others are still to be tried.
 PATIENCE = 10.0
 # All that UCX does about headers newer than itself is to print this.
 NEWER_HEADERS = re.compile(r"version is incompatible[:,] required\D+(\d+\.\d+)")
-
-SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFHWADDR = 0x8913, 0x8915, 0x8927
-ARPHRD_INFINIBAND = 32
-IFF_LOOPBACK, IFF_RUNNING = 0x8, 0x40
 
 
 class TransferFailure(Exception):
     pass
 
 
-def own_addresses(net_devices: str) -> List[str]:
-    """This host's IPv4 addresses but loopback: those that UCX is told to use, then IPoIB's."""
-    named = [device.strip() for device in net_devices.split(",")]
-    ranked = []
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
+class Terms(NamedTuple):
+    """What the workers of a link run under."""
 
-        def ask(question: int, interface: str) -> bytes:
-            return fcntl.ioctl(control, question, struct.pack("40s", interface.encode()))[16:]
+    binding: Binding
+    deadline: float
+    environ: Mapping[str, str]
+    # Message sizes, each with the round trips that `Link.time` makes.
+    plan: Sequence[Tuple[int, int]] = ()
 
-        for index, name in socket.if_nameindex():
-            try:
-                (flags,) = struct.unpack_from("H", ask(SIOCGIFFLAGS, name))
-                (kind,) = struct.unpack_from("H", ask(SIOCGIFHWADDR, name))
-                address = socket.inet_ntoa(ask(SIOCGIFADDR, name)[4:8])
-            except OSError:
-                continue  # It has no IPv4 address.
-            if flags & IFF_RUNNING and not flags & IFF_LOOPBACK:
-                ranked.append((name not in named, kind != ARPHRD_INFINIBAND, index, address))
-    return [address for *_, address in sorted(ranked)]
+    def start(self, role: str, secret: str) -> Worker:
+        worker = Worker(role, self.deadline, self.environ)
+        worker.tell(protocol.Traffic(self.binding.module, secret, list(self.plan)))
+        return worker
 
 
-def to_try_within_host(addresses: Sequence[str]) -> List[str]:
-    """Loopback comes last, since UCX 1.9 and 1.20 have trouble with it."""
-    return [*addresses[:MOST_ADDRESSES], LOOPBACK]
+class Listener(contextlib.ExitStack):
+    """The far end of a link, started on this node. It answers only those who have the secret."""
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__()
+        self.secret = secrets.token_hex(16)
+        self.worker = self.enter_context(terms.start("listen", self.secret))
+
+    @functools.cached_property
+    def port(self) -> int:
+        """Waits until it listens."""
+        try:
+            return self.worker.answer(protocol.Listening).port
+        except WorkerFailure as failure:
+            raise TransferFailure(f"cannot open a listener: {failure}") from None
+
+
+class RemoteListener(NamedTuple):
+    port: int
+    secret: str
+
+
+class Link(contextlib.ExitStack):
+    """Closing it ends its workers. Without a `remote`, both ends are on this node."""
+
+    def __init__(self, terms: Terms, remote: Optional[RemoteListener] = None) -> None:
+        super().__init__()
+        self._terms = terms
+        # The sender comes last, once it is connected.
+        self._workers: List[Worker] = []
+        self._listener: Union[Listener, RemoteListener]
+        if remote:
+            self._listener = remote
+        else:
+            self._listener = listener = self.enter_context(Listener(terms))
+            self._workers.append(listener.worker)
+
+    def echo(self, addresses: Sequence[str], patience: float = math.inf) -> Transfer:
+        """Connect through the first address that works, and verify an echo of each size."""
+        failures = []
+        for address in addresses:
+            with contextlib.ExitStack() as attempt:
+                # Started ahead of the wait for the port, so that both ends import at once.
+                sender = attempt.enter_context(self._terms.start("send", self._listener.secret))
+                sender.tell(protocol.Connect(address, self._listener.port))
+                half = max(0.0, self._terms.deadline - time.monotonic()) / 2
+                limit = patience if address == addresses[-1] else min(PATIENCE, half)
+                try:
+                    moved = _await_echo(sender, address, limit)
+                except WorkerFailure as failure:
+                    failures.append(f"through {address}: {failure}")
+                    continue
+                self.push(attempt.pop_all())
+                self._workers.append(sender)
+                return moved
+        raise TransferFailure("\n".join(failures))
+
+    def time(self, patience: float) -> List[float]:
+        """After `echo`: the one-way seconds of each size of the plan."""
+        for worker in self._workers:
+            worker.resume()
+        sender = self._workers[-1]
+        sender.tell(protocol.Sample())
+        try:
+            seconds = sender.answer(protocol.Timed, patience).seconds
+        except WorkerFailure as failure:
+            raise TransferFailure(str(failure)) from None
+        # Stopped, or one that polls would take a core from whatever is timed next.
+        for worker in self._workers:
+            worker.pause()
+        return seconds
+
+    def resident_bytes(self) -> int:
+        return sum(worker.resident_bytes() for worker in self._workers)
+
+
+def _await_echo(sender: Worker, address: str, patience: float) -> Transfer:
+    sender.answer(protocol.Started)  # A slow start is not held against the address.
+    echoed = sender.answer(protocol.Echoed, patience)
+    try:
+        text = sender.answer(protocol.EndpointText, PATIENCE).text
+    except WorkerFailure:
+        text = ""  # The data has arrived all the same.
+    used = transports.used(text, echoed.bytes, echoed.tcp_bytes)
+    warning = NEWER_HEADERS.search(sender.printed())
+    return Transfer(address, echoed.bytes, echoed.tcp_bytes, used, warning[1] if warning else None)
 
 
 def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str]:
@@ -62,79 +135,17 @@ def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str
     return {name: "y"} if needed else {}
 
 
-class Link:
-    """What the two ends of a transfer share. `plan` holds sizes and counts to time."""
-
-    def __init__(
-        self,
-        binding: str,
-        deadline: float,
-        environ: Mapping[str, str],
-        secret: str = "",
-        plan: Sequence[Tuple[int, int]] = (),
-    ) -> None:
-        self.secret = secret or secrets.token_hex(16)
-        self._deadline, self._environ = deadline, environ
-        self._arguments = {"binding": binding, "secret": self.secret, "plan": plan}
-
-    def listener(self) -> Worker:
-        return Worker("listen", self._deadline, self._environ, **self._arguments)
-
-    def sender(self) -> Worker:
-        return Worker("send", self._deadline, self._environ, **self._arguments)
-
-    def send(self, addresses: Sequence[str], port: Callable[[], int]) -> Dict[str, Any]:
-        """Echo through the first address that works. `port` may wait for the listener."""
-        failures = []
-        for address in addresses:
-            try:
-                with self.sender() as sender:
-                    target = (address, port())
-                    half = max(0.0, self._deadline - time.monotonic()) / 2
-                    last = address == addresses[-1]
-                    return verify(sender, *target, math.inf if last else min(PATIENCE, half))
-            except WorkerFailure as failure:
-                failures.append(f"through {address}: {failure}")
-        raise TransferFailure("\n".join(failures))
-
-    def within_host(self, addresses: Sequence[str]) -> Dict[str, Any]:
-        # The sender imports the binding while the listener does.
-        with self.listener() as listener:
-            return self.send(addresses, functools.lru_cache(lambda: port_of(listener)))
-
-
-def verify(sender: Worker, address: str, port: int, patience: float) -> Dict[str, Any]:
-    sender.tell([address, port])
-    sender.answer()  # A slow start is not held against the address.
-    echoed = sender.answer(patience)
-    try:
-        text = sender.answer(PATIENCE)["text"]
-    except WorkerFailure:
-        text = ""  # The data has arrived all the same.
-    used = transports.used(text, echoed["bytes"], echoed["tcp_bytes"])
-    warning = NEWER_HEADERS.search(sender.printed())
-    newer_headers = warning and warning.group(1)
-    return {"address": address, **echoed, "transports": used, "newer_headers": newer_headers}
-
-
-def port_of(listener: Worker) -> int:
-    try:
-        return int(listener.answer()["port"])
-    except WorkerFailure as failure:
-        raise TransferFailure(f"cannot open a listener: {failure}") from None
-
-
-def echo(
-    binding: str, ucx_version: str, deadline: float, environ: Mapping[str, str]
-) -> Dict[str, Any]:
-    """A transfer within this host, with any setting that it took."""
+def echo_within_host(
+    binding: Binding, ucx_version: str, deadline: float, environ: Mapping[str, str]
+) -> Transfer:
     addresses = to_try_within_host(own_addresses(environ.get("UCX_NET_DEVICES", "")))
     cure = loopback_cure(ucx_version, environ)
+    first_deadline = (time.monotonic() + deadline) / 2 if cure else deadline
     try:
-        first_deadline = (time.monotonic() + deadline) / 2 if cure else deadline
-        return {**Link(binding, first_deadline, environ).within_host(addresses), "settings": {}}
+        with Link(Terms(binding, first_deadline, environ)) as link:
+            return link.echo(addresses)
     except TransferFailure:
         if not cure:
             raise
-    cured = Link(binding, deadline, {**environ, **cure})
-    return {**cured.within_host(addresses), "settings": cure}
+    with Link(Terms(binding, deadline, {**environ, **cure})) as link:
+        return replace(link.echo(addresses), settings=cure)

@@ -1,12 +1,10 @@
-"""Which transport carried a transfer, and whether it is the one that was required.
+"""The names of UCX's transports, and which of them carried a transfer.
 
 A transport is written as UCX does, with its device: rc_mlx5/mlx5_0:1.
 """
 
 import re
-from typing import Iterable, List, Optional, Sequence
-
-from .report import FAIL, OK, UNKNOWN, WARN, Finding, Report, finding
+from typing import Iterable, List, Optional
 
 # What each name of --require-transport stands for. `rc` also stands for every `rc_*`.
 _RDMA = ("rc", "dc", "ud", "srd")
@@ -55,32 +53,3 @@ def used(endpoint_text: str, payload: int, tcp_bytes: Optional[int]) -> Optional
     if tcp_bytes >= LEAST_TCP_PAYLOAD:
         return others + (tcp or ["tcp"])
     return others or None
-
-
-def judge(report: Report, required: Sequence[str], between_nodes: bool) -> Finding:
-    """The finding about the transport of the report's transfer."""
-    carriers = (report.transfer or {})["transports"]
-    wanted = " or ".join(required)
-    if carriers is None:
-        message = "cannot tell which transport carried the data"
-        if required:
-            message += f", and {wanted} is required"
-        remedy = "With UCX_LOG_LEVEL=info, UCX prints what it chooses in any program."
-        return finding("transport", FAIL if required else UNKNOWN, message, remedy)
-
-    # The kernel counts for TCP alone. Of UCX's other lanes, any may have been idle.
-    uncertain = len(carriers) - len(matching("tcp", carriers)) > 1
-    names = "one or more of " * uncertain + ", ".join(carriers)
-    fell_back = bool(matching("tcp", carriers)) and "tcp" not in required
-    remedy = (
-        "See the rdma finding of both nodes, and UCX_TLS and UCX_NET_DEVICES."
-        if between_nodes
-        else "Within a node, shared memory needs UCX_MM_ERROR_HANDLING=y or py-ucx-py+shm. "
-        "To check a network, run on two nodes."
-    )
-    if required and set(carriers).difference(*(matching(name, carriers) for name in required)):
-        return finding("transport", FAIL, f"The data took {names}, not {wanted}.", remedy)
-    if fell_back and between_nodes and "ACTIVE" in report.rdma_ports.values():
-        message = f"The data took {names}, though this node has an active RDMA port."
-        return finding("transport", WARN, message, remedy)
-    return finding("transport", OK, names)

@@ -1,15 +1,17 @@
-"""The digest of the helper code that the recipe runs or installs.
+"""The digest of the helper code that the recipes run or install.
 
-Run as a script, it writes the digest into the recipe.
+Spack hashes a recipe, but not the files that it loads, so each holds this digest in their place.
+`python -m ucx_recipe.digest` writes it into them.
 """
 
 import hashlib
 import re
 from pathlib import Path
 
+from . import InstallError
+
 HELPER = Path(__file__).resolve().parent.parent
-RECIPE = HELPER.parent / "repos/packages/py-ucx-py/package.py"
-COVERED = ("ucx_paths.py", "ucx_recipe/*.py", "ucx_check/*.py")
+COVERED = ("ucx_paths.py", "ucx_recipe/**/*.py", "ucx_check/**/*.py")
 
 
 def compute() -> str:
@@ -19,7 +21,20 @@ def compute() -> str:
     return digest.hexdigest()
 
 
+def verify(expected: str) -> None:
+    if compute() != expected:
+        raise InstallError(
+            f"{HELPER} has changed, but the package hash has not. Undo the change, or run "
+            "`make digest` in the checkout and concretize again."
+        )
+
+
+def write_into_recipes() -> None:
+    line = f'HELPER_DIGEST = "{compute()}"'
+    for recipe in HELPER.parent.glob("repos/packages/*/package.py"):
+        text = recipe.read_text(encoding="utf-8")
+        recipe.write_text(re.sub(r'(?m)^HELPER_DIGEST = ".*"$', line, text), encoding="utf-8")
+
+
 if __name__ == "__main__":
-    text = RECIPE.read_text(encoding="utf-8")
-    text = re.sub(r'(?m)^HELPER_DIGEST = ".*"$', f'HELPER_DIGEST = "{compute()}"', text)
-    RECIPE.write_text(text, encoding="utf-8")
+    write_into_recipes()

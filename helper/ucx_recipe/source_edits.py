@@ -5,8 +5,10 @@ import shutil
 from pathlib import Path
 from typing import List, NamedTuple, Optional
 
+from . import InstallError
 
-class EditError(Exception):
+
+class EditError(InstallError):
     """The source is not laid out as its release is known to be."""
 
 
@@ -33,6 +35,10 @@ def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -
     if _within(version, 20):
         purpose = "survive the warnings that UCX 1.18 and later cause"
         edits.append(Edit("setup.py", r'"-Werror"', '"-Wno-error"', purpose))
+    if _within(version, 34, 43):
+        purpose = "start on a GPU that does not report BAR1, under pynvml 12 and later"
+        error = r"pynvml\.nvml\.NVMLError_NotSupported"
+        edits.append(Edit("ucp/__init__.py", error, "pynvml.NVMLError_NotSupported", purpose))
     if _within(version, 38):
         purpose = "keep a libucx wheel from replacing the linked UCX"
         # Both files go on to use the module unless its import raises.
@@ -87,7 +93,7 @@ def _unexpected(finding: str) -> EditError:
 def prepare(
     source: str, destination: str, version: str, ucx_include_dir: str, shared_memory: bool = False
 ) -> None:
-    """Copy `source` to `destination`, which must not exist, and edit the copy."""
+    """Copy `source` in place of `destination`, and edit the copy."""
     strays = stray_directories(version)
     for name in strays:
         if not Path(source, name).is_dir():
@@ -98,6 +104,8 @@ def prepare(
     left_out = strays + ["build"]
     # `spack develop` links the stage into the tree, and setuptools would install it.
     left_out += [link.name for link in Path(source).glob("build-*") if link.is_symlink()]
+    # A failed build leaves its stage behind.
+    shutil.rmtree(destination, ignore_errors=True)
     shutil.copytree(
         source,
         destination,

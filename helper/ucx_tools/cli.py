@@ -10,7 +10,7 @@ from typing import Dict, List, Optional, Sequence
 import ucx_paths
 from ucx_paths import Environ, Installation
 
-from . import flags, run, spack_external
+from . import __version__, flags, run, spack_external
 
 SHOWN = ("prefix", "version", "include_dir", "lib_dir", "found_via", "features")
 
@@ -19,6 +19,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="ucx-paths", description="Find UCX, hwloc and CUDA, and bind a build to them."
     )
+    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = top.add_subparsers(dest="action", required=True)
 
     def command(name: str, summary: str, any_component: bool) -> argparse.ArgumentParser:

@@ -1,47 +1,12 @@
 """A site's own UCX: truly declared, falsely declared, and not declared at all."""
 
-import json
-
-import pytest
 import ucx_paths
 from support import downloads
 from support.commands import ucx_paths_command
-from support.modules import in_module_shell
+from support.installs import WHEEL_ADVICE, assert_stopped_before_compiling, notes
+from support.layouts import linked_copy, script
 from support.probes import NEW
 from support.spack_site import RDMA, external
-
-WHEEL_ADVICE = (
-    f"`spec: ucx@{NEW}+cma+cuda+thread_multiple"
-    "~dc~gdrcopy~knem~mlx5_dv~rc~rdmacm~rocm~ud~verbs~xpmem`"
-)
-
-
-def notes(environment):
-    result = in_module_shell("lmod", environment, "ucx-py-check --json")
-    return " ".join(json.loads(result.stdout)["notes"])
-
-
-def assert_stopped_before_compiling(environment, *phrases):
-    output = environment.failed_install()
-    for phrase in phrases:
-        assert phrase in output
-    assert not list(environment.directory.rglob("ucx_api.c"))
-
-
-@pytest.fixture(scope="session")
-def plain_ucx(on_spack_built_ucx):
-    """No threads and no InfiniBand."""
-    return ucx_paths.find_ucx(on_spack_built_ucx.prefix("ucx"))
-
-
-def test_case_12_false_version_and_features_stop_the_install(site, plain_ucx):
-    declared = external(f"ucx@1.19.0+thread_multiple{RDMA}", plain_ucx.prefix)
-    assert_stopped_before_compiling(
-        site.binding(site.newest, declared),
-        "the spec says: ucx@1.19.0+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs",
-        f"on disk:       ucx@{plain_ucx.version}~cma~cuda~dc",
-        "py-ucx-py~rdma~thread_multiple",
-    )
 
 
 def test_a_false_feature_alone_stops_the_install(site):
@@ -79,23 +44,14 @@ def test_a_prefix_that_the_wrapper_would_split_is_refused(site):
     assert_stopped_before_compiling(environment, "Make a symbolic link with no space")
 
 
-def test_case_13_no_thread_support_installs_and_is_reported(site, plain_ucx):
-    declared = external(f"ucx@{plain_ucx.version}~thread_multiple~verbs", plain_ucx.prefix)
-    environment = site.binding("0.39.2", declared)
-    variants = environment.node("py-ucx-py")["parameters"]
-    assert (variants["thread_multiple"], variants["rdma"]) == (False, False)
-    environment.install()
-    assert "no thread support" in notes(environment)
-    assert "no InfiniBand" in notes(environment)
-
-
 def test_an_external_with_no_variants_installs_and_its_owner_is_told(site):
     ucx = ucx_paths.find_ucx(downloads.system_ucx())
     environment = site.binding("0.34.0", external(f"ucx@{ucx.version}", ucx.prefix))
     # Up to 1.0 the solver credits an external with whatever is asked of it.
     assert environment.node("py-ucx-py")["parameters"]["rdma"] == (site.version < (1, 1))
     # From 1.2 the terminal shows nothing of a build that succeeds, unless asked.
-    output = environment.install(*["--verbose"] * (site.version >= (1, 2))).output
+    verbose = ["--verbose"] if site.version >= (1, 2) else []
+    output = environment.install(*verbose).output
     advice = f"`spec: ucx@{ucx.version}+cma+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs~cuda"
     assert advice in notes(environment)
     assert "no InfiniBand" not in notes(environment)
@@ -108,15 +64,6 @@ def test_a_buildable_external_with_no_variants_is_passed_over_from_1_1(site):
     assert ("external" in ucx) == (site.version < (1, 1))
 
 
-def test_the_owner_learns_that_an_external_was_passed_over(site, source_ucx, on_spack_built_ucx):
-    unused = external(f"ucx@{NEW}", downloads.wheel_ucx(NEW), buildable=True)
-    options = {**source_ucx, "ucx": {**source_ucx["ucx"], **unused}}
-    environment = site.binding("0.37.0 ~rdma ~thread_multiple", **options)
-    environment.install()
-    assert f"has an external UCX (ucx@{NEW}), but Spack chose its own" in notes(environment)
-    assert WHEEL_ADVICE in notes(environment)
-
-
 def test_spack_installs_against_what_spack_external_prints(site):
     prefix = downloads.conda_ucx("1.20.1")
     printed = site.directory("external") / "packages.yaml"
@@ -127,3 +74,12 @@ def test_spack_installs_against_what_spack_external_prints(site):
     assert environment.node("ucx")["external"]["path"] == str(prefix)
     environment.install("--test=root")
     assert notes(environment) == ""
+
+
+def test_an_external_is_examined_once(site):
+    wheel, directory = downloads.wheel_ucx(NEW), site.directory("counted")
+    prefix = linked_copy(wheel, directory / "ucx", ["ucx_info"])
+    counting = f'echo "$@" >> {directory}/calls; exec {wheel}/bin/ucx_info "$@"'
+    script(prefix / "bin/ucx_info", counting)
+    site.binding("0.41.0 ~rdma", external(f"ucx@{NEW}+thread_multiple", prefix)).install()
+    assert (directory / "calls").read_text() == "-b\n"

@@ -1,6 +1,6 @@
 """`make install` with a real Spack, whose configuration offers the stand-in."""
 
-import shutil
+from pathlib import Path
 
 import pytest
 from support.commands import BARE_ENV, isolated
@@ -15,21 +15,14 @@ def contents(directory):
 
 @pytest.fixture
 def make_install(site, wheel_external):
-    directory = site.directory("make-install")
-    checkout = copy_checkout(directory / "checkout")
-    config = shutil.copytree(site.user_config, directory / "config")
-    (directory / "bin").mkdir()
-    (directory / "bin/spack").symlink_to(shutil.which(site.command))
-    environ = {**site.environ, "SPACK_USER_CONFIG_PATH": str(config)}
-    environ.update(PATH=f"{directory}/bin:{environ['PATH']}", SPACK_ROOT="")
+    checkout = copy_checkout(site.directory("make-install") / "checkout")
 
     def make(spec, mirrors, **options):
-        settings = site.settings({**site.python_externals, "ucx": wheel_external}, mirrors)
-        settings["config"] = {"checksum": False}
-        settings["modules"] = {"default": {"enable": ["tcl"], "roots": {"tcl": str(config / "m")}}}
-        for section, content in settings.items():
-            write_yaml(config / f"site/{section.rstrip(':')}.yaml", {section: content})
-        shutil.copytree(config / "site", config, dirs_exist_ok=True)
+        packages = {**site.python_externals, "ucx": wheel_external}
+        environ = site.user_scope(site.directory("user"), packages, mirrors)
+        config = Path(environ["SPACK_USER_CONFIG_PATH"])
+        modules = {"default": {"enable": ["tcl"], "roots": {"tcl": str(config / "m")}}}
+        write_yaml(config / "modules.yaml", {"modules": modules})
         before = contents(config)
         command = ["make", "install", f"SPEC={spec}"]
         result = isolated(*command, cwd=checkout, env=environ, timeout=1800, **options)

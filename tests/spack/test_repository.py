@@ -8,6 +8,7 @@ import pytest
 from support.commands import CHECKOUT, RELEASES, run
 from support.spack_site import copy_checkout
 
+RECIPES = sorted(path.name for path in (CHECKOUT / "repos/packages").iterdir())
 ANY = ":"
 # For each dependency, its bound from each minor release on. None is no dependency.
 BOUNDS = {
@@ -18,6 +19,7 @@ BOUNDS = {
     "py-numpy": {16: ANY, 32: "1.21:", 37: "1.23:", 40: "1.23:2"},
     "py-psutil": {16: ANY, 29: None},
     "py-pynvml": {16: ANY, 26: "11.4.1:", 41: "11.4.1:11", 42: "12"},
+    "py-ucx-check": {16: "0.2:"},
     "ucx": {16: "1.9:", 25: "1.11.1:", 40: "1.15:"},
     "hwloc": {16: ":2", 25: None},
 }
@@ -58,7 +60,7 @@ def test_a_new_release_takes_one_line(site, declared):
 
 
 def test_audit_is_clean(site):
-    result = site.environment().spack("audit", "packages", "py-ucx-py", "py-pynvml", status=None)
+    result = site.environment().spack("audit", "packages", *RECIPES, status=None)
     if site.version < (1, 0):
         assert "py-nvidia-ml-py@12" in result.output
     else:
@@ -97,14 +99,19 @@ def test_a_changed_helper_is_refused_until_it_changes_the_hash(site, wheel_exter
     checkout = copy_checkout(site.directory("changed") / "checkout")
 
     def environment():
-        return site.binding("0.39.2 ~rdma", wheel_external, repo=checkout / "repos")
+        # Spack builds nothing that its store has already.
+        return site.with_own_store().binding(
+            "0.39.2 ~rdma", wheel_external, repo=checkout / "repos"
+        )
 
-    with open(checkout / "helper/ucx_check/cli.py", "a") as source:
+    with open(checkout / "helper/ucx_check/worker/traffic.py", "a") as source:
         source.write("# changed\n")
     before = environment()
-    assert "make digest" in before.failed_install()
+    assert f"{checkout}/helper has changed" in before.failed_install()
     run("make", "digest", cwd=checkout)
-    assert environment().node("py-ucx-py")["hash"] != before.node("py-ucx-py")["hash"]
+    after = environment()
+    for name in ("py-ucx-py", "py-ucx-check"):
+        assert after.node(name)["package_hash"] != before.node(name)["package_hash"]
 
 
 def test_without_the_helper_only_the_build_fails_and_says_why(site, wheel_external):
@@ -112,4 +119,6 @@ def test_without_the_helper_only_the_build_fails_and_says_why(site, wheel_extern
     shutil.rmtree(checkout / "helper")
     environment = site.binding("0.39.2 ~rdma", wheel_external, repo=checkout / "repos")
     assert environment.node("py-ucx-py")["version"] == "0.39.2"
-    assert "needs the helper/ directory" in " ".join(environment.failed_install().split())
+    output = " ".join(environment.failed_install().split())
+    assert f"{checkout}/helper/ucx_recipe/loader.py is missing" in output
+    assert "needs the helper/ directory" in output

@@ -1,44 +1,21 @@
 """The files in deploy/, used as the manual says."""
 
-import json
+import re
 import shutil
 import subprocess
-import sys
-import time
 
 import pytest
 import ucx_paths
 import yaml
 from support import downloads
-from support.commands import CHECKOUT, in_namespace, run, ucx_paths_command, wait_until
+from support.commands import CHECKOUT, in_namespace, ucx_paths_command, wait_until
+from support.deployed import Deployed, on_source_ucx
 from support.modules import SYSTEMS, in_module_shell, startup_file
 from support.probes import NEW, OLD
-from support.spack_site import Environment, copy_checkout, external, write_yaml
+from support.spack_site import external, write_yaml
 
 # What the module systems keep for themselves.
 BOOKKEEPING = "^(_|LMOD_|MODULES_|LOADEDMODULES=)"
-
-
-class Deployed(Environment):
-    """A copy of deploy/, under a user scope with the site's externals, store and mirrors."""
-
-    def __init__(self, site, name, packages, mirrors=(), include=()):
-        site = site.with_own_store()
-        deploy = shutil.copytree(CHECKOUT / "deploy", site.root / "deploy")
-        super().__init__(site, deploy / name)
-        site.environ = site.user_scope(site.root, packages, mirrors)
-        site.spack("repo", "add", "--scope", "user", CHECKOUT / "repos")
-        for file in include:
-            manifest = self.directory / "spack.yaml"
-            manifest.write_text(
-                manifest.read_text().replace("include: [", f"include: [../{file}, ")
-            )
-
-
-def check(environment):
-    report = json.loads(in_module_shell("lmod", environment, "ucx-py-check --json").stdout)
-    assert report["ok"] and report["transfer"]
-    return report
 
 
 def on_vendor_ucx(site, prefix, **options):
@@ -72,7 +49,7 @@ def interrupted(site):
             spack.kill()
     assert marker.exists()
     environment.after_kill = {
-        "files": list(environment.prefix().glob("bin/*")),
+        "files": list(environment.prefix().glob("lib*/python*/site-packages/ucp-build.txt")),
         "load": environment.spack("load", "--sh", "py-ucx-py", status=None),
         "refresh": environment.spack("module", "tcl", "refresh", "--yes-to-all", status=None),
         "modules": list(environment.site.modules.glob("py-ucx-py/*")),
@@ -85,10 +62,11 @@ def interrupted(site):
 def test_an_interrupted_install_leaves_nothing_that_loads(interrupted):
     left = interrupted.after_kill
     assert left["files"] and left["load"].returncode != 0 and left["modules"] == []
+    assert "matches no installed packages" in left["load"].stderr
 
 
 def test_a_rerun_finishes_on_the_vendors_ucx(interrupted):
-    report = check(interrupted)
+    report = interrupted.passing_report()
     assert report["built_against"]["prefix"] == "/usr" and "ib" in report["transports_built"]
 
 
@@ -99,27 +77,10 @@ def test_the_vendor_environment_never_falls_back(site, entry):
         (environment.directory / "ucx.yaml").write_text("")
     error = environment.spack("concretize", status=1).stderr
     assert any(cause in error for cause in ("Cannot build ucx", "external for 'ucx'", "verbs"))
-
-
-@pytest.mark.parametrize("route", ["vendor environment", "make install"])
-def test_a_ucx_in_the_store_does_not_displace_the_vendors(site, on_spack_built_ucx, route):
-    """The store's would allow a newer release, which the solver prefers."""
-    spec, prefix = "py-ucx-py~rdma~thread_multiple", downloads.conda_ucx("1.9.0")
-    store = site.root / "store"
-    environment = Deployed(site, "vendor-ucx", site.python_externals)
-    entry = environment.directory / "ucx.yaml"
-    entry.write_text(ucx_paths_command("spack-external", "--prefix", prefix).stdout)
-    if route == "make install":
-        environment.site.spack("config", "--scope", "user", "add", "--file", entry)
-        checkout = copy_checkout(environment.site.root / "checkout")
-        code = f"import install; install.write_environment({spec!r})"
-        run(sys.executable, "-c", code, cwd=checkout / "deploy")
-        environment.directory = checkout / ".build/install/environment"
-    else:
-        manifest = environment.directory / "spack.yaml"
-        manifest.write_text(manifest.read_text().replace("py-ucx-py+rdma+thread_multiple", spec))
-    environment.spack("config", "add", f"config:install_tree:root:{store}")
-    assert environment.node("ucx").get("external", {}).get("path") == str(prefix)
+    # The entry is the only thing in the way.
+    entry = ucx_paths_command("spack-external", "--prefix", downloads.system_ucx()).stdout
+    (environment.directory / "ucx.yaml").write_text(entry)
+    assert environment.node("ucx")["external"]["path"] == "/usr"
 
 
 def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
@@ -174,30 +135,26 @@ def test_two_builds_can_be_swapped_and_unloading_restores_the_shell(two_builds, 
 
 
 @pytest.fixture(scope="session")
-def air_gapped(site, source_ucx, wheel_external):
+def air_gapped(site, wheel_external):
     """Spack builds UCX, from a mirror that was filled elsewhere, and passes over an external."""
-    packages = {**site.python_externals, **source_ucx["packages"]}
-    packages.update({"ucx": {**wheel_external, **source_ucx["ucx"]}})
-    packages["py-ucx-py"] = {"require": ["@0.38.0"]}
-    sources = [site.standin_mirror("0.38.0"), site.sdist_mirror, *source_ucx["mirrors"]]
-    connected = Deployed(site, "spack-ucx", packages, sources, ["build-cache.yaml"])
+    connected = on_source_ucx(site, passed_over=wheel_external)
     connected.solve()
     connected.spack("mirror", "create", "--all", "--directory", connected.directory / "mirror")
 
-    inside = Deployed(site, "spack-ucx", packages, include=["build-cache.yaml", "air-gap.yaml"])
+    include = ["build-cache.yaml", "air-gap.yaml"]
+    inside = Deployed(site, "spack-ucx", connected.packages, include=include)
     shutil.copy(connected.directory / "spack.lock", inside.directory)
     inside.without_mirror = inside.spack("fetch", status=None)
     shutil.move(connected.directory / "mirror", inside.directory)
-    started = time.monotonic()
     inside.install(network="loopback")
-    inside.seconds, inside.packages = time.monotonic() - started, packages
     return inside
 
 
 def test_behind_an_air_gap_the_mirror_alone_suffices(air_gapped):
     assert air_gapped.without_mirror.returncode != 0
+    assert "All fetchers failed" in air_gapped.without_mirror.output
     ucx = ucx_paths.find_ucx(air_gapped.prefix("ucx"))
-    report = check(air_gapped)
+    report = air_gapped.passing_report()
     assert report["built_against"]["prefix"] == ucx.prefix and report["notes"] == []
     present = {feature for feature, has in ucx_paths.feature_evidence(ucx).items() if has}
     assert present == {"verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv", "thread_multiple"}
@@ -205,24 +162,18 @@ def test_behind_an_air_gap_the_mirror_alone_suffices(air_gapped):
 
 def test_a_signed_build_cache_installs_into_another_tree(site, air_gapped):
     cache = site.directory("cache")
-    air_gapped.spack("gpg", "create", "Site builds", "builds@example.invalid")
-    air_gapped.spack("gpg", "export", cache.with_suffix(".pub"))
-    air_gapped.spack("buildcache", "push", "--signed", "--update-index", cache)
-
-    consumer = Deployed(site, "spack-ucx", air_gapped.packages, include=["build-cache.yaml"])
-    shutil.copy(air_gapped.directory / "spack.lock", consumer.directory)
-    consumer.spack("mirror", "add", "--signed", "site", cache)
+    key = air_gapped.push_signed(cache)
+    consumer = air_gapped.consumer(site, cache)
     refused = consumer.install("--cache-only", status=None)
     assert refused.returncode != 0 and consumer.prefix() is None
-    consumer.spack("gpg", "trust", *["-y"] * (site.version >= (1, 2)), cache.with_suffix(".pub"))
+    assert re.search("(?i)signature|could not be verified|no public key", refused.output)
+    consumer.trust(key)
     # Nothing may still lead to the tree in which it was built.
     store = air_gapped.site.root / "store"
     away = store.rename(store.with_name("away"))
     try:
-        started = time.monotonic()
         consumer.install("--cache-only")
-        seconds = time.monotonic() - started
-        report = check(consumer)
+        report = consumer.passing_report()
     finally:
         away.rename(store)
     assert consumer.solve().keys() == air_gapped.solve().keys()
@@ -230,5 +181,3 @@ def test_a_signed_build_cache_installs_into_another_tree(site, air_gapped):
     assert "ib" in report["transports_built"] and report["notes"] == []
     target = consumer.node("py-ucx-py")["arch"]["target"]
     assert isinstance(target, str) or target["vendor"] == "generic"
-    # For `make benchmark`.
-    print(f"From source: {air_gapped.seconds:.0f} s. From the cache: {seconds:.0f} s.")

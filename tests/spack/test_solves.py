@@ -1,12 +1,14 @@
-"""What the solver gives and refuses, with no external but the compiler."""
+"""What the solver gives and refuses."""
 
 import pytest
 from support.commands import RELEASES
+from support.spack_site import PYTHON_PACKAGES, TOOLS, copy_checkout, external
 
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
+SOLVED_AS_EXTERNALS = {"py-" + name: versions for name, versions in PYTHON_PACKAGES.items()}
 
 
-def test_case_11_the_default_has_infiniband_and_threads(site):
+def test_the_default_has_infiniband_and_threads(site):
     environment = site.environment("py-ucx-py")
     root, ucx = environment.node("py-ucx-py"), environment.node("ucx")["parameters"]
     assert (root["namespace"], root["version"]) == ("ucxpy", site.newest)
@@ -21,22 +23,39 @@ def test_cuda_is_forwarded_and_a_variant_that_is_off_forces_nothing(site):
     assert not ucx["rdmacm"]
 
 
-@pytest.mark.parametrize(
-    "spec, culprit",
-    [
-        pytest.param("py-pynvml@8.0.4 ^python@3.12", "python", id="case-15"),
-        ("py-ucx-py@0.28.0 ^python@3.12", "python"),
-        ("py-ucx-py@0.40.0 ^ucx@1.14", "ucx"),
-        ("py-ucx-py@0.41.0 ^py-pynvml@8", "py-pynvml"),
-        ("py-ucx-py+rdma ^ucx~verbs", "verbs"),
-        ("py-ucx-py@0.41.0+shm", "shm"),
-        ("py-ucx-py+shm ^ucx@1.17", "shm"),
-    ],
-)
-def test_the_solver_refuses(site, spec, culprit):
-    error = site.environment(spec).spack("concretize", status=1).stderr
+# Each spec, with the recipe and the one line of it that must refuse it.
+REFUSALS = {
+    "py-pynvml@8.0.4 ^python@3.12": ("py-pynvml", 'depends_on("python@:3.11"'),
+    "py-ucx-py@0.28.0 ^python@3.12": ("py-ucx-py", 'depends_on("python@:3.11"'),
+    "py-ucx-py@0.40.0 ^ucx@1.14": ("py-ucx-py", 'depends_on("ucx@1.15:"'),
+    "py-ucx-py@0.41.0 ^py-pynvml@8": ("py-ucx-py", 'depends_on("py-pynvml@11.4.1:"'),
+    "py-ucx-py+rdma ^ucx~verbs": ("py-ucx-py", 'depends_on("ucx+verbs'),
+    "py-ucx-py@0.41.0+shm": ("py-ucx-py", 'conflicts("+shm"'),
+    "py-ucx-py+shm ^ucx@1.17": ("py-ucx-py", 'depends_on("ucx@1.18:"'),
+}
+
+
+@pytest.mark.parametrize("spec", REFUSALS)
+def test_the_solver_refuses(site, spec):
+    """An error always quotes its spec. So the proof is that it solves without that one line."""
+    if "+shm" in spec and site.newest < "0.44":
+        pytest.skip("Spack 0.23 has neither nvidia-ml-py 12 nor UCX 1.18")
+    packages = {**site.unused_packages, **TOOLS, "numactl": external("numactl@2", "/usr")}
+    for name, versions in {"python": ["3.11.9", "3.12.5"], **SOLVED_AS_EXTERNALS}.items():
+        entries = [{"spec": f"{name}@{version}", "prefix": "/usr"} for version in versions]
+        packages[name] = {"buildable": False, "externals": entries}
+    environment = site.environment(spec, packages=packages)
+    error = environment.spack("concretize", status=1).stderr
     assert "failed to concretize" in error or "concretization failed" in error
-    assert culprit in error
+
+    name, directive = REFUSALS[spec]
+    checkout = copy_checkout(site.directory("lenient") / "checkout")
+    recipe = checkout / "repos/packages" / name / "package.py"
+    lines = recipe.read_text().splitlines(keepends=True)
+    (refusing,) = (line for line in lines if directive in line)
+    recipe.write_text("".join(line for line in lines if line != refusing))
+    environment.use_repo(checkout / "repos")
+    assert environment.node(name)["namespace"] == "ucxpy"
 
 
 def test_the_pin_of_the_builtin_fairscale_still_solves(site):

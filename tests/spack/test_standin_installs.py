@@ -1,52 +1,17 @@
 """The real recipe, over the stand-in, with decoys wherever a UCX can lie."""
 
 import json
-import re
 import shutil
 
 import pytest
 import ucx_paths
 from support import downloads
-from support.commands import BARE_ENV, NAMESPACE_ADDRESS, isolated, run, with_mount
-from support.modules import SYSTEMS, in_module_shell
+from support.commands import BARE_ENV, isolated, run, with_mount
+from support.installs import assert_works, check, decoys
+from support.modules import in_module_shell
 from support.probes import NEW, OLD, PROBE, assert_bound_to
 from support.spack_site import copy_checkout, external
 from support.standin import lay_out
-
-
-def decoys():
-    old = downloads.wheel_ucx(OLD)
-    return {
-        "LD_LIBRARY_PATH": str(old / "lib"),
-        "PYTHONPATH": str(old.parent),
-        "CPATH": str(old / "include"),
-        "UCX_HOME": str(old),
-    }
-
-
-def probe(environment, system="lmod", environ=()):
-    script = 'python3 -c "$PROBE"'
-    result = in_module_shell(system, environment, script, {"PROBE": PROBE, **dict(environ)})
-    return json.loads(result.stdout.splitlines()[-1])
-
-
-def check(environment, system="lmod", environ=(), status=0):
-    result = in_module_shell(system, environment, "ucx-py-check --json", environ, status=status)
-    return json.loads(result.stdout)
-
-
-def assert_works(environment, ucx, hwloc=None):
-    """Cases 7, 8, 10 and 16: in an empty shell and among decoys, as an ordinary user."""
-    for system, environ in zip(SYSTEMS, ({}, decoys())):
-        assert_bound_to(probe(environment, system, environ), ucx, hwloc)
-        report = check(environment, system, environ)
-        assert report["ok"]
-        assert report["ucx_version"] == report["built_against"]["version"] == ucx.version
-        assert len(report["libraries"]) == 4 + bool(hwloc)
-        assert report["transfer"]["address"] == NAMESPACE_ADDRESS
-    (site_packages,) = environment.prefix().glob("lib*/python*/site-packages")
-    installed = {path.name for path in site_packages.iterdir() if "-info" not in path.name}
-    assert installed == {"ucp", "ucx_check"}
 
 
 @pytest.mark.parametrize(
@@ -70,10 +35,6 @@ def test_older_era_installs_loads_and_moves_data(site, request, spec, layout):
     environment = site.binding(spec, declared, packages=packages)
     environment.install(environ=decoys())
     assert_works(environment, ucx_paths.find_ucx(declared["externals"][0]["prefix"]), hwloc)
-
-
-def test_0_38_on_a_ucx_that_spack_built(on_spack_built_ucx):
-    assert_works(on_spack_built_ucx, ucx_paths.find_ucx(on_spack_built_ucx.prefix("ucx")))
 
 
 @pytest.fixture(scope="session")
@@ -101,24 +62,41 @@ def test_spack_test_run_moves_data(newest):
 
 
 def test_spack_test_run_fails_when_no_data_moves(newest):
-    result = newest.spack("test", "run", "py-ucx-py", environ={"UCX_TLS": "self"}, status=1)
-    assert "1 failed" in result.output
+    run_tests = ["test", "run", "--alias", "bad", "py-ucx-py"]
+    assert "1 failed" in newest.spack(*run_tests, environ={"UCX_TLS": "self"}, status=1).output
+    assert "No data moved" in newest.spack("test", "results", "--logs", "bad").output
 
 
-def test_spack_test_run_works_on_an_install_whose_check_has_fewer_options(site, wheel_external):
-    """As one from the release before the shm variant has."""
-    checkout = copy_checkout(site.directory("earlier") / "checkout")
-    recipe = checkout / "repos/packages/py-ucx-py/package.py"
-    today = recipe.read_text()
-    directives = r'(?m)^    (variant|conflicts|depends_on)\(.*shm".*\n'
-    recipe.write_text(re.sub(directives, "", today).replace('"--local"', '"--json"'))
-    options = checkout / "helper/ucx_check/options.py"
-    options.write_text(options.read_text().replace('"--local",', '"--gone", dest="local",'))
-    run("make", "digest", cwd=checkout)
-    environment = site.binding("0.41.0 ~rdma", wheel_external, repo=checkout / "repos")
+def test_the_check_is_a_package_of_its_own_that_passes_its_test(newest):
+    assert not (newest.prefix() / "bin").exists()
+    command = in_module_shell("lmod", newest, "command -v ucx-py-check").stdout
+    assert command == f"{newest.prefix('py-ucx-check')}/bin/ucx-py-check\n"
+    assert "1 passed" in newest.spack("test", "run", "py-ucx-check").output
+    # Running it wrote nothing there, not even bytecode.
+    newest.spack(
+        "verify", *(["manifest"] if newest.site.version >= (1, 0) else []), "py-ucx-check"
+    )
+
+
+def test_a_job_that_resets_pythonpath_does_not_pass_on_another_ucp(newest):
+    other = newest.site.directory("other")
+    (installed,) = newest.prefix().glob("lib*/python*/site-packages/ucp")
+    shutil.copytree(installed, other / "ucp")
+    script = 'PYTHONPATH="${PYTHONPATH//"$OWN"/"$OTHER"}" ucx-py-check'
+    environ = {"OWN": str(installed.parent), "OTHER": str(other)}
+    output = in_module_shell("lmod", newest, script, environ, status=1).stdout
+    assert f"`import ucp` gives {other}/ucp/__init__.py, not the one in {installed}" in output
+
+
+def test_in_a_view_the_check_finds_the_binding_and_its_record(site, wheel_external, newest):
+    environment = site.binding(f"{site.newest} ~rdma", wheel_external)
+    view = environment.directory / "view"
     environment.install()
-    recipe.write_text(today)
-    assert "1 passed" in environment.spack("test", "run", "py-ucx-py").output
+    environment.spack("env", "view", "enable", view)
+    assert list(view.glob("lib*/python*/site-packages/ucx_check/worker/traffic.py"))
+    report = json.loads(isolated(view / "bin/ucx-py-check", "--json", env=BARE_ENV).stdout)
+    assert report["binding_path"].startswith(str(view.resolve()))
+    assert report["transfer"] and report["built_against"]["version"] == NEW
 
 
 def test_spack_load_puts_the_check_on_path(newest):

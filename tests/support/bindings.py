@@ -9,10 +9,12 @@ import textwrap
 from pathlib import Path
 
 import ucx_paths
-from ucx_recipe import ship_check, source_edits
+from ucx_recipe import record, ship_check, source_edits
 
 from . import downloads, standin
 from .commands import BARE_ENV, CHECKOUT, HELPER, isolated, run
+
+IN_WORKER = "sys.argv[0].endswith('worker/__main__.py')"
 
 
 class Installed:
@@ -37,7 +39,7 @@ class Installed:
         return self.at_startup(
             directory,
             "import os, socket, sys\n"
-            "if sys.argv[0].endswith('worker.py') and 'gpus' not in sys.argv:\n"
+            f"if {IN_WORKER} and 'gpus' not in sys.argv:\n"
             f"    import {self.name} as ucp\n" + textwrap.indent(code, "    "),
         )
 
@@ -47,9 +49,21 @@ class Installed:
 
 def findings(report, name):
     """Those of that name, a line each."""
-    lines = ("{verdict}: {message} -> {remedy}", "{verdict}: {message}")
-    found = [finding for finding in report["findings"] if finding["name"] == name]
-    return "\n".join(lines[not finding["remedy"]].format(**finding) for finding in found)
+    return "\n".join(line_of(**found) for found in report["findings"] if found["name"] == name)
+
+
+def line_of(name, verdict, message, remedy):
+    return f"{verdict}: {message} -> {remedy}" if remedy else f"{verdict}: {message}"
+
+
+def pip_installed_check(directory):
+    """Returns the command. Its directory's parent belongs on PYTHONPATH."""
+    source = directory / "source"
+    shutil.copytree(HELPER, source / "helper")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(CHECKOUT / name, source)
+    downloads.pip("install", "--no-build-isolation", "--target", directory / "check", source)
+    return directory / "check/bin/ucx-py-check"
 
 
 class Ucxx(Installed):
@@ -58,13 +72,8 @@ class Ucxx(Installed):
     name = "ucxx"
 
     def __init__(self, directory):
-        source = directory / "source"
-        shutil.copytree(HELPER, source / "helper")
-        for name in ("pyproject.toml", "README.md"):
-            shutil.copy(CHECKOUT / name, source)
-        downloads.pip("install", "--no-build-isolation", "--target", directory / "check", source)
-        self.command = directory / "check/bin/ucx-py-check"
         self.site_dir = f"{downloads.ucxx_site()}:{directory}/check"
+        self.command = pip_installed_check(directory)
         self.environ = {**BARE_ENV, "PYTHONPATH": self.site_dir}
 
 
@@ -92,8 +101,10 @@ class Binding(Installed):
             "LDSHARED": shlex.join(["cc", "-shared", *flags, *extra_flags]),
         }
         self.site_dir = directory / "site"
-        self.command = directory / "bin/ucx-py-check"
-        self.environ = {**BARE_ENV, "PYTHONPATH": str(self.site_dir)}
+        self.command = directory / "check/bin/ucx-py-check"
+        # As its module sets them.
+        paths = dict.fromkeys(["PYTHONPATH", "PY_UCX_CHECK_PATH"], str(self.site_dir))
+        self.environ = {**BARE_ENV, **paths}
 
     def build(self, status=0):
         pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
@@ -102,11 +113,7 @@ class Binding(Installed):
 
     def install(self, notes=()):
         self.build()
-        ship_check.install(
-            str(self.command.parent),
-            str(self.site_dir),
-            sys.executable,
-            self.installations,
-            list(notes),
-        )
+        record.write(str(self.site_dir), "ucp", self.installations, notes)
+        prefix = self.command.parent.parent
+        ship_check.install(str(prefix / "bin"), str(prefix / "site"), sys.executable)
         return self

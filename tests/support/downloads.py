@@ -55,10 +55,12 @@ def conda(*packages, alone=False):
         if not shutil.which("micromamba"):
             lacking(f"micromamba, to install {' '.join(packages)} from conda-forge")
         options = ["--yes", "--always-copy", "--override-channels", "--channel", "conda-forge"]
-        options += ["--no-deps"] * alone
+        if alone:
+            options.append("--no-deps")
         run("micromamba", "create", *options, "--prefix", directory, *packages, timeout=900)
 
-    return kept("conda-" + "-".join(packages).replace("=", "") + "-alone" * alone, create)
+    name = "conda-" + "-".join(packages).replace("=", "")
+    return kept(f"{name}-alone" if alone else name, create)
 
 
 def conda_ucx(version):
@@ -153,16 +155,19 @@ def debian_ucx_source():
 
 
 def source_built_ucx():
-    """Debian's source, built where it lies, with its libraries in lib64."""
+    """Debian's source, built where it lies: with verbs, without threads, and in lib64."""
 
     def build(directory):
+        if not Path("/usr/include/infiniband/verbs.h").exists():
+            lacking("the headers of verbs (Debian: libibverbs-dev)")
         directory.mkdir()
         run("tar", "xf", debian_ucx_source(), cwd=directory)
         (tree,) = directory.glob("ucx-*")
         places = [f"--prefix={directory}/prefix", f"--libdir={directory}/prefix/lib64"]
         features = ["--disable-static", "--disable-numa", "--without-java", "--without-go"]
-        run("./configure", *places, *features, "--without-cuda", "CFLAGS=-O0", cwd=tree)
+        features += ["--without-cuda", "--with-verbs"]
+        run("./configure", *places, *features, "CFLAGS=-O0", cwd=tree)
         run("make", f"-j{os.cpu_count()}", "install", cwd=tree, timeout=1800)
         shutil.rmtree(tree)
 
-    return kept("source-built-ucx", build) / "prefix"
+    return kept("source-built-ucx-with-verbs", build) / "prefix"

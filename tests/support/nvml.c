@@ -1,4 +1,5 @@
-/* The few calls of NVIDIA's driver library that list GPUs, for a node with two of them. */
+/* The few calls of NVIDIA's driver library that list GPUs, for a node with two of them.
+   Like those that share the host's memory, they do not report BAR1. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,3 +7,4 @@ int nvmlInitWithFlags(unsigned flags) { return atoi(getenv("NVML_STATUS")); }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = ""; return 0; }
 int nvmlDeviceGetName(void *device, char *name, unsigned size) { strcpy(name, "Mock"); return 0; }
+int nvmlDeviceGetBAR1MemoryInfo(void *device, void *info) { return 3; /* NOT_SUPPORTED */ }

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from .commands import run
+
 NEW, OLD = "1.20.1", "1.15.0"
 C_PROBE = Path(__file__).with_name("probe.c")
 
@@ -36,3 +38,10 @@ def c_probe_facts(output):
     found = {m.groups() for p in paths if (m := re.match(r"(/.*)/lib(uc[ptsm])\.so", p))}
     headers, loaded = first.split()
     return {"headers": headers, "loaded": loaded, "homes": sorted(map(list, found))}
+
+
+def mock_driver(directory, status=0):
+    """The environment in which pynvml finds two GPUs, or starts with that status."""
+    source = Path(__file__).with_name("nvml.c")
+    run("cc", "-shared", "-fPIC", source, "-o", directory / "libnvidia-ml.so.1")
+    return {"LD_LIBRARY_PATH": directory, "NVML_STATUS": status}

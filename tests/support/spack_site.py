@@ -27,16 +27,28 @@ PYTHON_PACKAGES = {
 }
 PYNVML_VERSIONS = ("8.0.4", "11.5.3", "12.0.0", "13.0.1")
 NVIDIA_ML_PY = "12.575.51"
+# All that an install with those externals may use.
+USED_PACKAGES = [
+    *(path.name for path in (CHECKOUT / "repos/packages").iterdir()),
+    *("py-" + name for name in [*PYTHON_PACKAGES, "nvidia-ml-py"]),
+    *("python", "python-venv", "ucx", "hwloc", "gmake", "pkgconf", "gnuconfig", "rdma-core"),
+    *("gcc", "gcc-runtime", "glibc", "compiler-wrapper"),
+]
+UNUSED = {"buildable": False}
 RDMA = "+verbs+rdmacm+rc+ud+dc+mlx5_dv"
-
-
-def find_spack():
-    root = os.environ.get("SPACK_ROOT")
-    return os.path.join(root, "bin/spack") if root else shutil.which("spack")
 
 
 def external(spec, prefix, buildable=False):
     return {"buildable": buildable, "externals": [{"spec": spec, "prefix": str(prefix)}]}
+
+
+# What a build of UCX needs.
+TOOLS = {
+    "gmake": external("gmake@4", "/usr"),
+    "pkgconf": external("pkgconf@1", "/usr"),
+    "gnuconfig": external("gnuconfig@2022", "/usr/share/misc"),
+    "rdma-core": external("rdma-core@44", "/usr"),
+}
 
 
 def write_yaml(path, content):
@@ -70,7 +82,7 @@ class Site:
         self.version = tuple(map(int, self.online("--version").stdout.split()[0].split(".")[:2]))
         self.online("compiler", "find", "--scope", "user")
         # A new Spack downloads its solver and its packages now. Later calls have no network.
-        self.online("spec", "gmake")
+        self.online("spec", "gnuconfig")
 
     def online(self, *arguments, **options):
         return run(self.command, *arguments, env=self.environ, timeout=1800, **options)
@@ -106,10 +118,20 @@ class Site:
         return Path(sys.base_prefix)
 
     @functools.cached_property
+    def unused_packages(self):
+        """Declared unbuildable, they leave the solver 20 packages of 600: 4 s in place of 30."""
+        if self.version < (1, 0):
+            return {}
+        script = Path(__file__).with_name("unused_dependencies.py")
+        names = self.environment().spack("python", script, *USED_PACKAGES).stdout.split()
+        return dict.fromkeys(names, UNUSED)
+
+    @functools.cached_property
     def python_externals(self):
         python = self.python_prefix / "bin/python3"
         version = run(python, "--version").stdout.split()[1]
-        packages = {"python": external(f"python@{version}", self.python_prefix)}
+        packages = {**self.unused_packages}
+        packages["python"] = external(f"python@{version}", self.python_prefix)
         for name, releases in PYTHON_PACKAGES.items():
             entries = []
             for release in releases:
@@ -139,6 +161,25 @@ class Site:
             self.online("mirror", "create", "--directory", mirror, "compiler-wrapper")
         return mirror
 
+    @functools.cached_property
+    def source_ucx(self):
+        """What `binding` needs to have Spack build UCX, from Debian's source."""
+        archive = downloads.debian_ucx_source()
+        version = archive.name.removeprefix("ucx-").removesuffix(".tar.gz")
+        script = (
+            "import spack.repo, spack.version; ucx = spack.repo.PATH.get_pkg_class('ucx'); "
+            f"print(ucx.versions[spack.version.Version('{version}')]['sha256'])"
+        )
+        mirror = self.directory("ucx-source")
+        serve(mirror, archive, self.spack("python", "-c", script).stdout.strip())
+        # Without optimisation, examples and static libraries, only to be quick.
+        quick = "~examples libs=shared opt=0 cflags=-g0" + (" ~numa" if version < "1.15" else "")
+        return {
+            "ucx": {"require": [f"@{version} {quick}"]},
+            "packages": TOOLS,
+            "mirrors": [mirror],
+        }
+
     def standin_mirror(self, version, alter=None):
         """Serves the stand-in where Spack looks for the real archive."""
         mirror = self.directory("standin")
@@ -147,11 +188,14 @@ class Site:
 
     def settings(self, packages, mirrors=()):
         """Configuration sections. A key that ends with a colon replaces what Spack has."""
+        pruned = any(entry is UNUSED for entry in packages.values())
         return {
-            "packages": {name + ":": entry for name, entry in packages.items()},
+            "packages": {
+                name if entry is UNUSED else name + ":": entry for name, entry in packages.items()
+            },
             "mirrors:": {f"test{i}": mirror.as_uri() for i, mirror in enumerate(mirrors)},
             "upstreams:": {},
-            "concretizer": {"reuse": False, "unify": True},
+            "concretizer": {"static_analysis": True} if pruned else {},
         }
 
     def user_scope(self, directory, packages, mirrors=()):
@@ -169,7 +213,6 @@ class Site:
         if (scope / "packages.yaml").exists():
             compilers = yaml.safe_load((scope / "packages.yaml").read_text())["packages"]
             settings["packages"].update(compilers)
-        del settings["concretizer"]
         for section, content in settings.items():
             write_yaml(scope / f"{section.rstrip(':')}.yaml", {section: content})
         (directory / "bin").mkdir()
@@ -185,14 +228,17 @@ class Site:
         self.spack("bootstrap", "enable", "--scope", "user", environ=environ)
         return environ
 
+    def repos(self, repo):
+        return [str(repo)] if self.version < (1, 0) else {"ucxpy": str(repo)}
+
     def environment(self, *specs, packages=(), mirrors=(), config=(), repo=CHECKOUT / "repos"):
         directory = self.directory("env")
         manifest = self.settings({"ucx": {}, "python": {}, **dict(packages)}, mirrors)
-        manifest["concretizer"]["unify"] = len(specs) < 2
+        manifest["concretizer"].update(reuse=False, unify=len(specs) < 2)
         manifest.update(
             specs=list(specs),
             view=False,
-            repos=[str(repo)] if self.version < (1, 0) else {"ucxpy": str(repo)},
+            repos=self.repos(repo),
             include=[str(CHECKOUT / "deploy/modules.yaml")],
             modules={"default": {"roots": {"tcl": str(self.modules)}}},
             config={
@@ -232,6 +278,11 @@ class Environment:
 
     def spack(self, *arguments, **options):
         return self.site.spack("--env-dir", self.directory, *arguments, **options)
+
+    def use_repo(self, repo):
+        manifest = yaml.safe_load((self.directory / "spack.yaml").read_text())
+        manifest["spack"]["repos"] = self.site.repos(repo)
+        write_yaml(self.directory / "spack.yaml", manifest)
 
     def solve(self):
         """The concrete nodes, by hash."""

@@ -30,7 +30,7 @@ def lay_out(version, tree):
             template.with_suffix("").write_text(text)
         template.unlink()
     minor = int(version.split(".")[1])
-    for name in ["docs", "examples"] + ["debug-tests"] * (minor <= 35):
+    for name in ("docs", "examples", "debug-tests") if minor <= 35 else ("docs", "examples"):
         (tree / name).mkdir()
         (tree / name / "conf.py").touch()
     return tree

@@ -1,48 +1,36 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-import contextlib
-import importlib.util
+import importlib
 import os
-import shutil
-import sys
-from types import ModuleType
-from typing import Any, Dict, List, Optional, Tuple
+import runpy
+from typing import Any, List, Optional, Tuple
 
-import spack.config
-import spack.spec
 from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "72481dac63c8e78ade4b601adac167da11cd56c6c600c82f0c0ce69003c04c9d"
+HELPER_DIGEST = "77cc60019df8aaa0b9db95cdffee5ce1327807126c77912f14dd330be87a1912"
 
-HELPER_DIR = os.path.normpath(os.path.join(os.path.realpath(__file__), "../../../../helper"))
-
-# Spack's compiler wrapper moves these to the end of the line, behind a conda Python's own.
-DEMOTED_LIB_DIRS = [
-    prefix + name for prefix in ("/", "/usr/", "/usr/local/") for name in ("lib", "lib64")
-]
+LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
 
-def load_helper(path: str) -> ModuleType:
-    """Only build hooks call this: other commands must work without the helper."""
-    location = os.path.join(HELPER_DIR, path)
-    if not os.path.isfile(location):
+def helper(name: str) -> Any:
+    """A module of ucx_recipe. Only build hooks call this: other commands work without it."""
+    loader = os.path.normpath(LOADER)
+    if not os.path.isfile(loader):
         raise InstallError(
-            f"{location} is missing. Register the repos/ directory of a whole checkout with "
+            f"{loader} is missing. Register the repos/ directory of a whole checkout with "
             "`spack repo add`: the recipe needs the helper/ directory beside it."
         )
-    module_spec = importlib.util.spec_from_file_location(os.path.basename(path)[:-3], location)
-    assert module_spec and module_spec.loader
-    module = importlib.util.module_from_spec(module_spec)
-    module_spec.loader.exec_module(module)
-    return module
+    runpy.run_path(loader)
+    importlib.import_module("ucx_recipe.digest").verify(HELPER_DIGEST)
+    return importlib.import_module("ucx_recipe." + name)
 
 
 class PyUcxPy(PythonPackage):
     """Python bindings for UCX, the communication library for InfiniBand, RoCE, NVLink, shared
-    memory and TCP. This recipe binds them to the UCX of the spec, and ships ucx-py-check to
-    prove it. UCX-Py is discontinued; UCXX succeeds it."""
+    memory and TCP. This recipe binds them to the UCX of the spec, and ucx-py-check
+    proves it. UCX-Py is discontinued; UCXX succeeds it."""
 
     homepage = "https://github.com/rapidsai/ucx-py"
     url = "https://github.com/rapidsai/ucx-py/archive/v0.44.00.tar.gz"
@@ -106,6 +94,7 @@ class PyUcxPy(PythonPackage):
         depends_on("python@:3.11", when="@:0.33")
 
     with default_args(type=("build", "run")):
+        depends_on("py-ucx-check@0.2:")
         # 0.37 to 0.39 declare numpy<2, but work with 2, and that cap would bar Python 3.13.
         depends_on("py-numpy")
         depends_on("py-numpy@1.21:", when="@0.32:")
@@ -145,126 +134,53 @@ class PyUcxPy(PythonPackage):
     def _header_links(self) -> str:
         return os.path.join(self.stage.path, "ucx-py-headers")
 
-    def _installations(self) -> Dict[str, Any]:
-        """UCX, and hwloc where it is linked, as they lie at the spec's prefixes."""
-        ucx_paths = load_helper("ucx_paths.py")
-        finders = {"ucx": ucx_paths.find_ucx, "hwloc": ucx_paths.find_hwloc}
-        found = {}
-        for dependency in self.spec.dependencies(deptype="link"):
-            if dependency.name in finders:
-                try:
-                    found[dependency.name] = finders[dependency.name](str(dependency.prefix))
-                except ucx_paths.Error as error:
-                    raise InstallError(
-                        f"{dependency.format('{name}{@version}')} cannot be built against: "
-                        f"{error.reason}\nMend that, or correct its prefix in packages.yaml."
-                    ) from None
-        return found
-
-    def _review_dependencies(self) -> List[str]:
-        """Stop if the spec misdescribes UCX or hwloc. Return what their owner should know."""
-        ucx_paths = load_helper("ucx_paths.py")
-        declarations = load_helper("ucx_recipe/declarations.py")
-
-        def examine(declared: Any, found: Any) -> Any:
-            evidence = ucx_paths.feature_evidence(found)
-            true_spec = ucx_paths.spack_spec(found.version, evidence)
-            return declarations.Ucx(declared, found.prefix, found.version, evidence, true_spec)
-
-        found = self._installations()
-        used = examine(self.spec["ucx"], found["ucx"])
-        try:
-            declarations.verify_ucx(used)
-            if "hwloc" in found:
-                declarations.verify_hwloc(self.spec["hwloc"], found["hwloc"])
-        except declarations.Mismatch as error:
-            raise InstallError(str(error)) from None
-
-        notes = declarations.shortcomings(used)
-        entries = spack.config.get("packages:ucx:externals", [])
-        if entries and not used.declared.external:
-            notes.append(declarations.passed_over([entry["spec"] for entry in entries], used))
-        if getattr(used.declared, "external_modules", None):
-            notes.append(declarations.understatement(used))
-        for entry in entries:
-            # An entry that is not in use may name no prefix, or one that this host lacks.
-            with contextlib.suppress(KeyError, ucx_paths.Error):
-                external = examine(Spec(entry["spec"]), ucx_paths.find_ucx(entry["prefix"]))
-                notes.append(declarations.understatement(external))
-        return list(dict.fromkeys(filter(None, notes)))
-
     def setup_build_environment(self, env: Any) -> None:
-        if load_helper("ucx_recipe/digest.py").compute() != HELPER_DIGEST:
-            raise InstallError(
-                f"{HELPER_DIR} has changed, but the package hash has not. Undo the change, or "
-                "run `make digest` in the checkout and concretize again."
-            )
-        # Up to 1.1, this hook's output reaches the terminal; a phase's goes to the log alone.
-        for note in self._review_dependencies():
-            print("==> Warning:", note, file=sys.stderr)
+        helper("review").of(self.spec).announce()
         # The proof imports what was installed, and Spack adds only the dependencies.
         env.prepend_path("PYTHONPATH", python_platlib)
         # Set in the user's shell, it would leave out a module that the spec provides for.
         env.unset("UCXPY_DISABLE_HWLOC")
 
+    def setup_run_environment(self, env: Any) -> None:
+        # So that the check misses this ucp in a job that has reset PYTHONPATH.
+        site_dir = os.path.join(self.prefix, self.spec["python"].package.platlib)
+        env.prepend_path("PY_UCX_CHECK_PATH", site_dir)
+
     def flag_handler(self, name: str, flags: List[str]) -> Tuple[Optional[List[str]], ...]:
         if name == "cppflags":
             flags = ["-I" + self._header_links] + flags
         elif name == "ldflags":
-            flags = self._link_flags() + flags
+            found = helper("review").of(self.spec).installations
+            flags = helper("link").linker_flags(found) + flags
         return flags, None, None
-
-    def _link_flags(self) -> List[str]:
-        ucx_paths = load_helper("ucx_paths.py")
-        installations = []
-        for name, found in self._installations().items():
-            if len(found.lib_dir.split()) > 1:
-                raise InstallError(
-                    f"Spack's compiler wrapper would split {found.lib_dir!r}. Make a symbolic "
-                    f"link with no space in its path, and give that as {name}'s prefix."
-                )
-            if found.lib_dir in DEMOTED_LIB_DIRS:
-                found = found._replace(lib_dir=found.lib_dir + "/.")
-            installations.append(found)
-        try:
-            return ucx_paths.link_flags(installations)
-        except ucx_paths.Error as error:
-            raise InstallError(str(error)) from None
 
     @run_before("install")
     def prepare_source(self) -> None:
-        found = self._installations()
+        found = helper("review").of(self.spec).installations
         for name, installation in found.items():
             print(f"Building against {name} {installation.version} in {installation.prefix}")
-        # A failed build leaves its stage behind.
-        for directory in (self._header_links, self.build_directory):
-            shutil.rmtree(directory, ignore_errors=True)
-        load_helper("ucx_paths.py").link_headers(found.values(), self._header_links)
-        edits = load_helper("ucx_recipe/source_edits.py")
-        try:
-            edits.prepare(
-                self.stage.source_path,
-                self.build_directory,
-                str(self.spec.version),
-                found["ucx"].include_dir,
-                shared_memory=self.spec.satisfies("+shm"),
-            )
-        except edits.EditError as error:
-            raise InstallError(str(error)) from None
+        helper("link").link_headers(found, self._header_links)
+        helper("source_edits").prepare(
+            self.stage.source_path,
+            self.build_directory,
+            str(self.spec.version),
+            found["ucx"].include_dir,
+            shared_memory=self.spec.satisfies("+shm"),
+        )
 
     @run_after("install")
-    def install_and_run_check(self) -> None:
-        # The check finds this one for itself.
-        no_threads = load_helper("ucx_recipe/declarations.py").NO_THREADS
-        load_helper("ucx_recipe/ship_check.py").install(
-            bin_dir=str(self.prefix.bin),
-            site_dir=str(python_platlib),
-            python=str(python.path),
-            installations=self._installations(),
-            notes=[note for note in self._review_dependencies() if note != no_threads],
-        )
+    def record_and_prove(self) -> None:
+        helper("record").write(str(python_platlib), "ucp", *helper("review").of(self.spec))
+        if self._check_prefix == self.prefix:
+            helper("ship_check").install(str(self.prefix.bin), str(python_platlib), python.path)
         # Build hosts may have no network; --test=root goes on to move data.
         self._check("--no-transfer")
+
+    @property
+    def _check_prefix(self) -> Any:
+        """A spec that was solved before py-ucx-check existed holds its own copy of the check."""
+        checks = self.spec.dependencies("py-ucx-check")
+        return checks[0].prefix if checks else self.prefix
 
     def _check(self, *options: str) -> None:
         # An install from before the shm variant has a check without these two.
@@ -272,7 +188,7 @@ class PyUcxPy(PythonPackage):
             # --local, because Spack itself may be one of several tasks of an srun.
             options += ("--binding", "ucp", "--local")
         # Through Python, because Spack mends a long #! line only after the install.
-        python(os.path.join(self.prefix.bin, "ucx-py-check"), *options)
+        python(os.path.join(self._check_prefix.bin, "ucx-py-check"), *options)
 
     # Under this name, because Spack 0.23 runs no other for --test=root.
     def test_imports(self) -> None:

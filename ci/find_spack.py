@@ -1,0 +1,1 @@
+../deploy/find_spack.py

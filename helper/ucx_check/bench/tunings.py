@@ -1,0 +1,66 @@
+"""The settings that the benchmark compares, and which of them its samples justify."""
+
+import statistics
+from typing import Dict, List, NamedTuple, Sequence, Tuple
+
+from ..bindings import Binding
+
+# For each size, the one-way seconds of each round.
+Samples = Sequence[Sequence[float]]
+
+# Repeated runs of one setting differ by this much.
+LEAST_GAIN = 1.3
+LEAST_SHARE_OF_WINS = 0.9
+FEWEST_ROUNDS = 3
+
+
+class Tuning(NamedTuple):
+    name: str
+    settings: Dict[str, str]
+    prices: Tuple[str, ...] = ()
+
+    def plus(self, other: "Tuning") -> "Tuning":
+        settings = {**self.settings, **other.settings}
+        return Tuning(f"{self.name}+{other.name}", settings, self.prices + other.prices)
+
+
+# The name of the row that has no Python in it.
+LIMIT = "ucx_perftest"
+DEFAULT = Tuning("default", {})
+SHARED_MEMORY = Tuning(
+    "shm",
+    {"UCX_MM_ERROR_HANDLING": "y"},
+    (
+        "Shared memory helps within a node only. Exported, the setting reaches MPI too. On an "
+        "endpoint made from a worker address, a send to a dead peer can go unreported.",
+    ),
+)
+
+
+def safe_tunings(binding: Binding) -> List[Tuning]:
+    modes = [Tuning(*mode) for mode in binding.progress_modes]
+    return [DEFAULT, SHARED_MEMORY, *modes, *map(SHARED_MEMORY.plus, modes)]
+
+
+def is_faster(times: Sequence[float], other: Sequence[float]) -> bool:
+    """Beyond the noise: by a clear factor, and in nearly every pairing of their rounds."""
+    wins = sum(mine < theirs for mine in times for theirs in other)
+    return (
+        min(len(times), len(other)) >= FEWEST_ROUNDS
+        and statistics.median(other) >= LEAST_GAIN * statistics.median(times)
+        and wins >= LEAST_SHARE_OF_WINS * len(times) * len(other)
+    )
+
+
+def _beats(samples: Samples, other: Samples) -> bool:
+    return any(map(is_faster, samples, other)) and not any(map(is_faster, other, samples))
+
+
+def recommend(tunings: Sequence[Tuning], samples: Dict[str, Samples]) -> Tuning:
+    """A tuning must beat each of its parts, the default among them, and the best cheaper one."""
+    best = DEFAULT
+    for tuning in tunings:
+        parts = [part for part in tunings if part.settings.items() < tuning.settings.items()]
+        if all(_beats(samples[tuning.name], samples[rival.name]) for rival in [best, *parts]):
+            best = tuning
+    return best

@@ -1,0 +1,63 @@
+"""All that differs between UCX-Py and UCXX. No other module tests a binding's name."""
+
+from typing import Dict, NamedTuple, Tuple
+
+# How the path of a libucx wheel's libraries ends, and the variable that sets the wheel aside.
+WHEEL_DIR, LEAVE_WHEEL = "/libucx/lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY"
+
+_SPINS = ("Each process spins on a core, even when idle.",)
+_IN_LOOP = ("Transfers advance only while the event loop runs, not beside a long computation.",)
+
+
+class ProgressMode(NamedTuple):
+    name: str
+    settings: Dict[str, str]
+    prices: Tuple[str, ...]
+
+
+class Binding(NamedTuple):
+    module: str
+    title: str
+    spack_package: str
+    # Where a recipe leaves the build record, within site-packages.
+    record_files: Tuple[str, ...]
+    # The file, up to its first dot, whose run path leads to UCX.
+    compiled_module: str
+    # Those that link hwloc, in a build that has it. Importing the binding does not load them.
+    hwloc_modules: Tuple[str, ...]
+    # Without Endpoint.ucx_info(), UCX is asked about the handle Endpoint.ucp_endpoint.
+    has_ucx_info: bool
+    # Other than the default, the cheapest first.
+    progress_modes: Tuple[ProgressMode, ...]
+    wheel_remedy: str
+
+
+UCX_PY = Binding(
+    module="ucp",
+    title="UCX-Py",
+    spack_package="py-ucx-py",
+    # Installs that hold their own copy of the check have the second.
+    record_files=("ucp-build.txt", "ucx_check/build.txt"),
+    compiled_module="ucx_api",
+    hwloc_modules=("ucp._libs.topological_distance",),
+    has_ucx_info=True,
+    progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
+    wheel_remedy="If the site's UCX was meant, uninstall the wheel.",
+)
+UCXX = Binding(
+    module="ucxx",
+    title="UCXX",
+    spack_package="py-ucxx",
+    record_files=("ucxx-build.txt",),
+    compiled_module="libucxx",
+    hwloc_modules=(),
+    has_ucx_info=False,
+    progress_modes=(
+        ProgressMode("blocking", {"UCXPY_PROGRESS_MODE": "blocking"}, _IN_LOOP),
+        ProgressMode("polling", {"UCXPY_PROGRESS_MODE": "polling"}, _SPINS + _IN_LOOP),
+    ),
+    wheel_remedy="If the site's UCX (1.19 or later) was meant, put its libraries on "
+    f"LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1.",
+)
+# In the order of preference.
+BINDINGS = {binding.module: binding for binding in (UCX_PY, UCXX)}

@@ -1,0 +1,43 @@
+"""Facts in, findings out. Nothing here reads a file, starts a process or looks at the clock.
+
+A new diagnosis is one function, and its place in one of these lists.
+"""
+
+from typing import Callable, Iterable, List, Sequence
+
+from ..facts import Facts, TransferFacts
+from ..report import Finding
+from . import gpu, host, identity, settings, traffic
+from .traffic import no_data_moved
+
+__all__ = ["judge", "judge_transfer", "no_data_moved"]
+
+# In the order of the report.
+NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
+    identity.import_failure,
+    identity.lost_binding,
+    identity.binding,
+    identity.libraries,
+    identity.foreign_plugins,
+    host.built_with,
+    host.usable_here,
+    host.rdma,
+    host.threads,
+    gpu.gpus,
+    gpu.pynvml,
+    settings.build_notes,
+    settings.environment,
+)
+TRANSFER_CHECKS: Sequence[Callable[[TransferFacts], Iterable[Finding]]] = (
+    traffic.echoed,
+    identity.older_than_headers,
+    traffic.transport,
+)
+
+
+def judge(facts: Facts) -> List[Finding]:
+    return [found for check in NODE_CHECKS for found in check(facts)]
+
+
+def judge_transfer(facts: TransferFacts) -> List[Finding]:
+    return [found for check in TRANSFER_CHECKS for found in check(facts)]

@@ -1,0 +1,142 @@
+"""Whether what was loaded is what the build used."""
+
+import os
+import re
+from typing import Dict, Iterable, Iterator, List
+
+from ..bindings import LEAVE_WHEEL, WHEEL_DIR, Binding
+from ..facts import Facts, Loaded, TransferFacts
+from ..libraries import UCX_LIBRARIES
+from ..record import Record
+from ..report import FAIL, OK, WARN, Finding
+
+FOREIGN_UCX_REMEDY = (
+    "Look for another UCX in LD_PRELOAD, in LD_LIBRARY_PATH or loaded at Python's start, and "
+    "remove it, or install the binding against it."
+)
+
+
+def _instead(other: Binding) -> str:
+    return f"To check {other.title} instead, give --binding {other.module}."
+
+
+def import_failure(facts: Facts) -> Iterator[Finding]:
+    if not facts.import_failure:
+        return
+    if facts.out_of_time:
+        remedy = ["On a slow file system, raise --timeout."]
+    elif not facts.installed:
+        remedy = ["Load the package first (`module load` or `spack load`)."]
+        remedy += [f"Nor is {other.module} installed." for other in facts.asked[1:]]
+    else:
+        remedy = [
+            "Load the package with its dependencies (`module load` or `spack load`), and look "
+            "for another UCX in LD_PRELOAD or LD_LIBRARY_PATH.",
+            *map(_instead, facts.installed[1:]),
+        ]
+    message = f"Cannot import {facts.binding.module}: {facts.import_failure}"
+    yield Finding("binding", FAIL, message, " ".join(remedy))
+
+
+def lost_binding(facts: Facts) -> Iterator[Finding]:
+    for lost in facts.lost:
+        message = f"{lost.spack_package} is loaded, but its {lost.module} is not on Python's path."
+        remedy = f"Load its module again, and keep PYTHONPATH. {_instead(facts.binding)}"
+        yield Finding("binding", FAIL, message, remedy)
+
+
+def binding(facts: Facts) -> Iterator[Finding]:
+    module, loaded, record = facts.binding.module, facts.loaded, facts.record
+    if not loaded:
+        return
+    if record and not loaded.is_recorded:
+        message = f"`import {module}` gives {loaded.path}, not the one in {record.binding_dir}."
+        remedy = "Take the other off PYTHONPATH, or unload its module."
+        yield Finding("binding", FAIL, message, remedy)
+    else:
+        message = f"{module} {loaded.version} in {os.path.dirname(loaded.path)}"
+        yield Finding("binding", OK, message)
+
+
+def libraries(facts: Facts) -> Iterator[Finding]:
+    if facts.loaded and facts.record:
+        yield _against_record(facts.binding, facts.loaded, facts.record)
+    elif facts.loaded:
+        yield from _without_record(facts, facts.loaded)
+
+
+def _right(loaded: Loaded, summary: str) -> Finding:
+    lines = [f"UCX {loaded.ucx_version}, {summary}", *(file.path for file in loaded.libraries)]
+    return Finding("libraries", OK, "\n".join(lines))
+
+
+def _wrong(versions: str, lines: Iterable[str]) -> Finding:
+    message = "\n  ".join([f"Wrong libraries: {versions}.", *lines])
+    return Finding("libraries", FAIL, message, FOREIGN_UCX_REMEDY)
+
+
+def _strays(loaded: Loaded, lib_dirs: Dict[str, str]) -> List[str]:
+    strays = []
+    for name, lib_dir in lib_dirs.items():
+        if not loaded.named(name):
+            strays.append(f"lib{name} is not loaded; it belongs in {lib_dir}")
+        for library in loaded.named(name):
+            if lib_dir not in library.held_by:
+                strays.append(f"{library.path} is loaded in place of the one in {lib_dir}")
+    return strays
+
+
+def _against_record(built: Binding, loaded: Loaded, record: Record) -> Finding:
+    versions = f"built against UCX {record.ucx.version}, but loaded UCX {loaded.ucx_version}"
+    if strays := _strays(loaded, record.lib_dirs):
+        return _wrong(versions, strays)
+    if re.findall(r"\d+", record.ucx.version)[:3] != loaded.ucx_version.split("."):
+        message = f"The UCX in {record.ucx.prefix} has been replaced: {versions}."
+        remedy = f"Correct its version in packages.yaml, and install {built.spack_package} again."
+        return Finding("libraries", FAIL, message, remedy)
+    return _right(loaded, f"from {record.ucx.prefix}, as built against")
+
+
+def _against_run_path(facts: Facts, loaded: Loaded) -> Finding:
+    linked_dir = loaded.linked_dir
+    if not linked_dir or (linked_dir.endswith(WHEEL_DIR) and LEAVE_WHEEL in facts.environment):
+        return _right(loaded, "from one directory; what it was built against is not recorded")
+    if strays := _strays(loaded, dict.fromkeys(UCX_LIBRARIES, linked_dir)):
+        linked = loaded.linked_version or "with no headers"
+        return _wrong(f"linked against UCX {linked}, but loaded UCX {loaded.ucx_version}", strays)
+    return _right(loaded, f"from {linked_dir}, as its run path says")
+
+
+def _without_record(facts: Facts, loaded: Loaded) -> Iterator[Finding]:
+    files = loaded.named(*UCX_LIBRARIES)
+    homes = sorted({os.path.dirname(file.path) for file in files})
+    if not (loaded.named("ucp") and loaded.named("uct")):
+        message = f"{facts.binding.module} loaded no UCX library."
+        yield Finding("libraries", FAIL, message, "Check that it is no namesake.")
+    elif gone := [file.path for file in files if file.deleted]:
+        message = f"{gone[0]} was replaced while it was being loaded."
+        yield Finding("libraries", FAIL, message, "Check again when UCX's upgrade is over.")
+    elif len(homes) > 1:
+        lines = [f"UCX's libraries come from {' and '.join(homes)}."]
+        lines += [f"{file.path} (UCX {file.version or 'with no headers'})" for file in files]
+        yield Finding("libraries", FAIL, "\n  ".join(lines), FOREIGN_UCX_REMEDY)
+    else:
+        yield _against_run_path(facts, loaded)
+        # With no record to go by, this is the commonest way to lose InfiniBand.
+        if homes[0].endswith(WHEEL_DIR):
+            message = f"{files[0].path} is from a libucx wheel, which has no InfiniBand."
+            yield Finding("libraries", WARN, message, facts.binding.wheel_remedy)
+
+
+def foreign_plugins(facts: Facts) -> Iterator[Finding]:
+    """No failure, since EasyBuild's UCX-CUDA is such a second directory."""
+    if facts.ucx and facts.ucx.foreign_plugins:
+        lines = ["Plug-ins were loaded from outside this UCX:", *facts.ucx.foreign_plugins]
+        remedy = "Unless they were built for it, correct UCX_MODULE_DIR."
+        yield Finding("libraries", WARN, "\n  ".join(lines), remedy)
+
+
+def older_than_headers(facts: TransferFacts) -> Iterator[Finding]:
+    if headers := facts.transfer.newer_headers:
+        older = f"the older UCX {facts.sender.ucx_version}"
+        yield _wrong(f"built against UCX {headers}, but loaded {older}", facts.sender.libraries)

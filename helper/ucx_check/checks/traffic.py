@@ -1,0 +1,61 @@
+"""Whether data moved, and whether it took the transport that was required."""
+
+from typing import Iterator, List
+
+from ..bindings import BINDINGS
+from ..facts import TransferFacts
+from ..report import FAIL, OK, UNKNOWN, WARN, Finding
+from ..transports import matching
+
+
+def no_data_moved(cause: str) -> Finding:
+    remedy = (
+        "Check UCX_TLS and UCX_NET_DEVICES against `ucx_info -d`, and that an interface is up. On "
+        "a slow host, raise --timeout."
+    )
+    return Finding("transfer", FAIL, f"No data moved: {cause}", remedy)
+
+
+def echoed(facts: TransferFacts) -> Iterator[Finding]:
+    message = f"{facts.transfer.bytes} bytes echoed and verified {facts.route}"
+    yield Finding("transfer", OK, message)
+    for name, value in facts.transfer.settings.items():
+        message = f"This host has only a loopback address, where this UCX needs {name}={value}."
+        yield Finding("transfer", WARN, message, "The check set that; your programs need it too.")
+
+
+def _remedy(facts: TransferFacts) -> str:
+    if facts.between_nodes:
+        return "See the rdma finding of both nodes, and UCX_TLS and UCX_NET_DEVICES."
+    package = BINDINGS[facts.sender.binding].spack_package
+    return (
+        f"Within a node, shared memory needs UCX_MM_ERROR_HANDLING=y or {package}+shm. "
+        "To check a network, run on two nodes."
+    )
+
+
+def _judged(facts: TransferFacts, carriers: List[str]) -> Finding:
+    required, tcp = facts.required, matching("tcp", carriers)
+    names = ", ".join(carriers)
+    # The kernel counts for TCP alone. Of UCX's other lanes, any may have been idle.
+    if len(carriers) - len(tcp) > 1:
+        names = f"one or more of {names}"
+    if required and set(carriers).difference(*(matching(name, carriers) for name in required)):
+        message = f"The data took {names}, not {' or '.join(required)}."
+        return Finding("transport", FAIL, message, _remedy(facts))
+    fell_back = tcp and "tcp" not in required
+    if fell_back and facts.between_nodes and "ACTIVE" in facts.sender.rdma_ports.values():
+        message = f"The data took {names}, though this node has an active RDMA port."
+        return Finding("transport", WARN, message, _remedy(facts))
+    return Finding("transport", OK, names)
+
+
+def transport(facts: TransferFacts) -> Iterator[Finding]:
+    if facts.transfer.transports is not None:
+        yield _judged(facts, facts.transfer.transports)
+        return
+    message = "cannot tell which transport carried the data"
+    if facts.required:
+        message += f", and {' or '.join(facts.required)} is required"
+    remedy = "With UCX_LOG_LEVEL=info, UCX prints what it chooses in any program."
+    yield Finding("transport", FAIL if facts.required else UNKNOWN, message, remedy)

@@ -1,0 +1,93 @@
+"""The steps of the check on one node."""
+
+import time
+from typing import Mapping, NamedTuple, Sequence
+
+from . import checks, gather, transfer
+from .bindings import BINDINGS, Binding
+from .facts import Facts, TransferFacts
+from .process import Worker
+from .record import RecordError
+from .report import FAIL, UNKNOWN, Finding, Report
+
+# A driver that hangs must leave time for the transfer.
+PROBE_SHARE_OF_TIME = 0.25
+
+
+class Request(NamedTuple):
+    """What to check, and under which conditions."""
+
+    # The first that is installed is checked.
+    bindings: Sequence[Binding]
+    required_transports: Sequence[str]
+    # On the monotonic clock.
+    deadline: float
+    environ: Mapping[str, str]
+
+
+def _examine(request: Request) -> Facts:
+    deadline, environ = request.deadline, request.environ
+    facts = gather.host(request.bindings, environ)
+    with Worker("describe", deadline, environ) as ucx, Worker("gpus", deadline, environ) as nvml:
+        gather.add_binding(facts, ucx, environ)
+        patience = max(0.0, deadline - time.monotonic()) * PROBE_SHARE_OF_TIME
+        # What a wrong UCX can do is of no interest.
+        if facts.loaded and all(found.verdict != FAIL for found in checks.judge(facts)):
+            facts.ucx = gather.ucx(facts.loaded, ucx, patience)
+        facts.nvml = gather.nvml(nvml, patience)
+    return facts
+
+
+def report_of(facts: Facts) -> Report:
+    report = Report(
+        host=facts.host,
+        binding=facts.binding.module,
+        built_against=facts.record.ucx if facts.record else None,
+        environment=facts.environment,
+        rdma_ports=facts.rdma_ports,
+    )
+    if loaded := facts.loaded:
+        report.binding_version, report.binding_path = loaded.version, loaded.path
+        report.ucx_version = loaded.ucx_version
+        report.libraries = [library.path for library in loaded.libraries]
+    if ucx := facts.ucx:
+        report.transports_built, report.transports_usable = ucx.built, ucx.usable
+        report.thread_support = ucx.thread_support
+    if nvml := facts.nvml:
+        report.pynvml, report.gpus = nvml.pynvml_files, nvml.gpus.names if nvml.gpus else None
+    report.add(*checks.judge(facts))
+    return report
+
+
+def diagnose(request: Request) -> Report:
+    """Everything but the transfer."""
+    try:
+        return report_of(_examine(request))
+    except RecordError as error:
+        report = report_of(gather.host(request.bindings, request.environ))
+        report.add(Finding("binding", FAIL, *error.args))
+        return report
+
+
+def without_transfer(request: Request) -> Report:
+    report = diagnose(request)
+    if report.ok:
+        report.add(Finding("transfer", UNKNOWN, "not tried"))
+    return report
+
+
+def with_transfer(request: Request) -> Report:
+    report = diagnose(request)
+    if not report.ok:
+        return report
+    try:
+        report.transfer = moved = transfer.echo_within_host(
+            BINDINGS[report.binding], str(report.ucx_version), request.deadline, request.environ
+        )
+    except transfer.TransferFailure as failure:
+        report.add(checks.no_data_moved(str(failure)))
+        return report
+    route = f"between two processes, through {moved.address}"
+    facts = TransferFacts(moved, report, route, request.required_transports)
+    report.add(*checks.judge_transfer(facts))
+    return report

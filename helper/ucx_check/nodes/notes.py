@@ -1,0 +1,82 @@
+"""What each task leaves at the meeting. Tasks of other releases read and write these too."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Dict, List, NamedTuple, Optional, Type
+
+from ..protocol import T, decode
+from ..report import Report, Transfer
+from .meeting import Meeting
+
+
+@dataclass
+class Door:
+    """How to reach a task's listener. With no port, it has none."""
+
+    host: str = ""
+    addresses: List[str] = field(default_factory=list)
+    port: int = 0
+    secret: str = ""
+
+
+@dataclass
+class Node:
+    report: Report
+    listener: Door = field(default_factory=Door)
+
+
+@dataclass
+class Outcome:
+    """Of the transfer to the next task. With neither a transfer nor an error, none was tried."""
+
+    transfer: Optional[Transfer] = None
+    error: Optional[str] = None
+    settings: Dict[str, str] = field(default_factory=dict)
+
+
+class Notes(NamedTuple):
+    """A task's, each None unless it got that far."""
+
+    host: Optional[str]
+    report: Optional[Report]
+    outcome: Optional[Outcome]
+
+
+def post_host(meeting: Meeting, host: str) -> None:
+    meeting.post(f"host.{meeting.task.rank}", host)
+
+
+def post_node(meeting: Meeting, node: Node) -> None:
+    # Other releases go by which keys there are.
+    listener = asdict(node.listener) if node.listener.port else {}
+    meeting.post(f"node.{meeting.task.rank}", {**asdict(node), "listener": listener})
+
+
+def post_outcome(meeting: Meeting, outcome: Outcome) -> None:
+    fields = {key: value for key, value in asdict(outcome).items() if value is not None}
+    meeting.post(f"outcome.{meeting.task.rank}", fields)
+
+
+def has_joined(meeting: Meeting, rank: int) -> bool:
+    return meeting.has(f"host.{rank}")
+
+
+def has_finished(meeting: Meeting, rank: int) -> bool:
+    return meeting.has(f"outcome.{rank}")
+
+
+def _read(meeting: Meeting, kind: Type[T], name: str) -> Optional[T]:
+    content = meeting.read(name)
+    return None if content is None else decode(kind, content)
+
+
+def node_of(meeting: Meeting, rank: int) -> Optional[Node]:
+    return _read(meeting, Node, f"node.{rank}")
+
+
+def of_task(meeting: Meeting, rank: int) -> Notes:
+    node = node_of(meeting, rank)
+    return Notes(
+        _read(meeting, str, f"host.{rank}"),
+        node.report if node else None,
+        _read(meeting, Outcome, f"outcome.{rank}"),
+    )

@@ -1,0 +1,38 @@
+"""Usage: python .../worker/__main__.py SECONDS DESCRIPTOR ROLE
+
+Requests come on standard input, which keeps secrets out of `ps`. Answers leave on the descriptor.
+"""
+
+import importlib
+import math
+import os
+import signal
+import sys
+
+# The module of each role. Only one is imported, since every task starts several workers.
+ROLES = {"describe": "probes", "gpus": "probes", "listen": "traffic", "send": "traffic"}
+
+
+def import_own_package() -> None:
+    """Leave sys.path as the user's programs have it, so that the binding is the one they get."""
+    here = os.path.dirname(os.path.realpath(__file__))
+    users = [entry for entry in sys.path if entry != here]
+    sys.path[:] = [os.path.dirname(os.path.dirname(here))]
+    importlib.import_module("ucx_check")
+    sys.path[:] = users
+
+
+def main(seconds: str, descriptor: str, role: str) -> None:
+    # In case the parent has died already.
+    signal.alarm(math.ceil(float(seconds)) + 1)
+    import_own_package()
+    from ucx_check import libc
+    from ucx_check.worker.channel import Channel
+
+    libc.die_with_parent()
+    with Channel(int(descriptor)) as channel:
+        getattr(importlib.import_module(f"ucx_check.worker.{ROLES[role]}"), role)(channel)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

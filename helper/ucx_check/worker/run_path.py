@@ -1,0 +1,38 @@
+"""Which UCX a binding was linked against, as its compiled module says."""
+
+import os
+import re
+import struct
+from pathlib import Path
+from typing import List, Optional
+
+from .. import libraries
+from ..bindings import Binding
+
+SHT_DYNAMIC, DT_RPATH, DT_RUNPATH = 6, 15, 29
+
+
+def _directories(module: str) -> List[str]:
+    """Of a file that is loaded, and so is 64-bit ELF in this machine's byte order."""
+    elf = Path(module).read_bytes()
+    table, size, count = struct.unpack_from("40xQ10xHH", elf)
+    sections = [struct.unpack_from("4xI16xQQI", elf, table + i * size) for i in range(count)]
+    for kind, start, length, strings_section in sections:
+        if kind == SHT_DYNAMIC:
+            entries = dict(struct.iter_unpack("qQ", elf[start : start + length]))
+            offset = entries.get(DT_RUNPATH, entries.get(DT_RPATH))
+            if offset is not None:
+                first = sections[strings_section][1] + offset
+                return os.fsdecode(elf[first : elf.index(b"\0", first)]).split(":")
+    return []
+
+
+def linked_ucx_dir(binding: Binding) -> Optional[str]:
+    """Where the binding in this process would find libucp if nothing got in its way."""
+    for module in libraries.mapped(re.compile(binding.compiled_module + r"\.(cpython-|abi3\.)")):
+        for entry in _directories(module):
+            directory = entry.replace("${ORIGIN}", "$ORIGIN")
+            directory = directory.replace("$ORIGIN", os.path.dirname(module))
+            if os.path.isabs(directory) and os.path.isfile(directory + "/libucp.so.0"):
+                return os.path.realpath(directory)
+    return None

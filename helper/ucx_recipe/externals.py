@@ -1,0 +1,153 @@
+"""Compares what Spack believes about UCX and hwloc with what lies on disk.
+
+Spack takes an external's version and variants on trust.
+"""
+
+import contextlib
+import functools
+import re
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence
+
+import ucx_paths
+from ucx_paths import Installation
+
+from . import InstallError
+
+# The ucx variants that each of ours forwards to.
+FORWARDED = {
+    "rdma": ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv"),
+    "thread_multiple": ("thread_multiple",),
+    "cuda": ("cuda",),
+}
+NO_THREADS = "This UCX has no thread support (thread_multiple)"
+
+
+class Entry(NamedTuple):
+    """An external UCX of packages.yaml. One that is given by its modules has no prefix."""
+
+    spec: Any
+    prefix: Optional[str]
+
+
+class Ucx(NamedTuple):
+    """A UCX as declared to Spack, beside the evidence."""
+
+    declared: Any
+    prefix: str
+    version: str
+    evidence: Dict[str, bool]
+
+    @property
+    def true_spec(self) -> str:
+        return ucx_paths.spack_spec(self.version, self.evidence)
+
+    def declares(self, feature: str) -> bool:
+        return bool(self.declared.satisfies("+" + feature))
+
+
+def _variants(features: List[str], sign: str = "+") -> str:
+    return "".join(sign + feature for feature in sorted(features))
+
+
+def _same_version(declared: object, found: str) -> bool:
+    """1.19 stands for any 1.19.x, and a suffix is ignored. A branch name is no version."""
+
+    def numbers(version: str) -> List[int]:
+        leading = re.match(r"[\d.]*", version.rpartition("=")[2])
+        return [int(n) for n in re.findall(r"\d+", leading.group() if leading else "")[:3]]
+
+    pairs = list(zip(numbers(str(declared)), numbers(found)))
+    return bool(pairs) and all(a == b for a, b in pairs)
+
+
+def _mismatch(prefix: str, said: str, found: str, further: str = "") -> InstallError:
+    return InstallError(
+        f"The external at {prefix} is not what the spec says.\n"
+        f"  the spec says: {said}\n"
+        f"  on disk:       {found}\n"
+        f"In packages.yaml, declare it as `spec: {found}` or correct its prefix, and concretize "
+        f"again.{further}"
+    )
+
+
+def _verify_hwloc(spec: Any, found: Installation) -> None:
+    if spec.external and not _same_version(spec.version, found.version):
+        raise _mismatch(found.prefix, f"hwloc@{spec.version}", f"hwloc@{found.version}")
+
+
+def _verify_ucx(ucx: Ucx, package: str) -> None:
+    claimed = [feature for feature in ucx.evidence if ucx.declares(feature)]
+    lacking = [feature for feature in claimed if not ucx.evidence[feature]]
+    version = ucx.declared.version
+    if not ucx.declared.external or (_same_version(version, ucx.version) and not lacking):
+        return
+    further = f"\nIt lacks {', '.join(sorted(lacking))}." if lacking else ""
+    unmet = [ours for ours, theirs in FORWARDED.items() if set(theirs) & set(lacking)]
+    if unmet:
+        further += f" To use it as it is, install `{package}{_variants(unmet, '~')}`."
+    raise _mismatch(ucx.prefix, f"ucx@{version}{_variants(claimed)}", ucx.true_spec, further)
+
+
+def _shortcomings(ucx: Ucx, package: str) -> List[str]:
+    """What the UCX in use cannot do, though nothing fails outright."""
+    notes = []
+    if not ucx.evidence["verbs"]:
+        notes.append(
+            "This UCX has no InfiniBand or RoCE support (verbs), so such a network would be used "
+            f"through TCP. Where there is one, install {package}+rdma on a UCX that has it."
+        )
+    if not ucx.evidence["thread_multiple"]:
+        notes.append(
+            f"{NO_THREADS}, so a second thread that calls the binding hangs. Use one thread, or "
+            f"install {package}+thread_multiple on another UCX."
+        )
+    return notes
+
+
+def _understatement(external: Ucx, package: str) -> Optional[str]:
+    """From 1.1, Spack takes a variant that an external does not declare to be off."""
+    wanted = FORWARDED["rdma"] + FORWARDED["thread_multiple"]
+    hidden = [f for f in wanted if external.evidence.get(f) and not external.declares(f)]
+    if not hidden:
+        return None
+    return (
+        f"The external UCX at {external.prefix} has {_variants(hidden)}, which packages.yaml does "
+        f"not declare. Spack 1.1 and later then pass it over, or turn {package}'s variants off. "
+        f"Declare it as `spec: {external.true_spec}`."
+    )
+
+
+def _passed_over(entries: Sequence[Entry], used: Ucx) -> str:
+    externals = [str(entry.spec) for entry in entries]
+    return (
+        f"packages.yaml has an external UCX ({', '.join(externals)}), but Spack chose its own "
+        f"build of UCX {used.version}. If that was not meant, declare the external's true "
+        "variants, set `buildable: false` for ucx, and install with --fresh."
+    )
+
+
+def review(spec: Any, found: Mapping[str, Installation], entries: Sequence[Entry]) -> List[str]:
+    """Stop if a binding's spec misdescribes UCX or hwloc. Return what their owner should know."""
+    # It runs a program, and the UCX in use is as a rule one of the entries too.
+    evidence_of = functools.lru_cache(maxsize=None)(ucx_paths.feature_evidence)
+
+    def examine(declared: Any, ucx: Installation) -> Ucx:
+        return Ucx(declared, ucx.prefix, ucx.version, evidence_of(ucx))
+
+    used = examine(spec["ucx"], found["ucx"])
+    _verify_ucx(used, spec.name)
+    if "hwloc" in found:
+        _verify_hwloc(spec["hwloc"], found["hwloc"])
+
+    notes: List[Optional[str]] = [*_shortcomings(used, spec.name)]
+    if entries and not used.declared.external:
+        notes.append(_passed_over(entries, used))
+    if getattr(used.declared, "external_modules", None):
+        notes.append(_understatement(used, spec.name))
+    for declared, prefix in entries:
+        # An entry that is not in use may name a prefix that this host lacks.
+        with contextlib.suppress(ucx_paths.Error):
+            if prefix:
+                external = examine(declared, ucx_paths.find_ucx(prefix))
+                notes.append(_understatement(external, spec.name))
+    return list(dict.fromkeys(filter(None, notes)))

@@ -1,0 +1,100 @@
+"""What a site installed or solved with the released main, under today's repository."""
+
+import json
+import shutil
+
+import pytest
+from support.bindings import pip_installed_check
+from support.commands import CHECKOUT, run
+from support.installs import check
+from support.modules import in_module_shell
+from support.probes import NEW
+
+
+@pytest.fixture(scope="module")
+def apart(site):
+    return site.with_own_store()
+
+
+@pytest.fixture(scope="module")
+def earlier(apart, released, wheel_external):
+    """Installed by the released recipe, whose checkout is then gone."""
+    checkout = shutil.copytree(released, apart.directory("released") / "checkout")
+    environment = apart.binding("0.41.0 ~rdma", wheel_external, repo=checkout / "repos")
+    environment.install()
+    shutil.rmtree(checkout)
+    environment.use_repo(CHECKOUT / "repos")
+    assert environment.nodes("py-ucx-check") == []
+    return environment
+
+
+def test_its_module_loads_as_it_was_written_and_when_written_again(earlier):
+    name = earlier.module()
+    assert check(earlier)["transfer"]
+    earlier.spack("module", "tcl", "refresh", "--yes-to-all", "--delete-tree")
+    assert earlier.module() == name and check(earlier)["transfer"]
+
+
+def test_spack_test_run_moves_data(earlier):
+    assert "1 passed" in earlier.spack("test", "run", "--alias", "earlier", "py-ucx-py").output
+    assert "echoed and verified" in earlier.spack("test", "results", "--logs", "earlier").output
+
+
+def test_todays_check_reads_its_build_record(earlier):
+    directory = earlier.site.directory("pip")
+    command = pip_installed_check(directory)
+    (record,) = earlier.prefix().glob("lib*/python*/site-packages/ucx_check/build.txt")
+    stored = json.loads(record.read_text().partition("\n")[2])
+
+    def todays(script, status=0):
+        # Behind the module's own ucx_check, as a user's site-packages are.
+        script = f'export PYTHONPATH="$PYTHONPATH:{command.parent.parent}"\n{script}'
+        return in_module_shell("lmod", earlier, script, status=status).stdout
+
+    assert todays(f"python3 {command} --version").startswith("ucx-py-check 0.")
+    report = json.loads(todays(f"python3 {command} --json"))
+    assert report["transfer"] and report["built_against"] == stored["ucx"]
+    assert report["notes"] == stored["notes"] != []
+    assert report == check(earlier) | {"transfer": report["transfer"]}
+
+    shutil.copytree(stored["binding_dir"], directory / "other/ucp")
+    shadowed = todays(f'PYTHONPATH="{directory}/other:$PYTHONPATH" python3 {command}', status=1)
+    assert f"not the one in {stored['binding_dir']}" in shadowed
+
+
+def test_its_lock_file_installs_with_a_check_of_its_own(apart, released, wheel_external):
+    environment = apart.binding("0.40.0 ~rdma", wheel_external, repo=released / "repos")
+    locked = environment.solve()
+    environment.use_repo(CHECKOUT / "repos")
+    environment.install("--test=root")
+    assert environment.solve() == locked and environment.nodes("py-ucx-check") == []
+    report = check(environment)
+    assert report["transfer"] and report["built_against"]["version"] == NEW
+
+
+def test_a_new_solve_keeps_the_variants_and_the_modules_name(apart, earlier, wheel_external):
+    todays = apart.binding("0.41.0 ~rdma", wheel_external)
+    todays.install()
+    before, after = (each.node("py-ucx-py")["parameters"] for each in (earlier, todays))
+    assert before.items() <= after.items()
+    assert todays.module().rpartition("-")[0] == earlier.module().rpartition("-")[0]
+    script = f"module swap {earlier.module()} {todays.module()}; ucx-py-check --version"
+    assert in_module_shell("lmod", earlier, script).stdout.startswith("ucx-py-check 0.")
+
+
+def test_spack_test_run_works_on_an_install_from_before_the_shm_variant(
+    apart, released, wheel_external
+):
+    """Its check has no --local."""
+    checkout = shutil.copytree(released, apart.directory("before-shm") / "checkout")
+    recipe = checkout / "repos/packages/py-ucx-py/package.py"
+    lines = recipe.read_text().splitlines(keepends=True)
+    directives = ("    variant(", "    conflicts(", "    depends_on(")
+    recipe.write_text("".join(s for s in lines if not (s.startswith(directives) and 'shm"' in s)))
+    options = checkout / "helper/ucx_check/options.py"
+    options.write_text(options.read_text().replace('"--local",', '"--gone", dest="local",'))
+    run("make", "digest", cwd=checkout)
+    environment = apart.binding("0.39.2 ~rdma", wheel_external, repo=checkout / "repos")
+    environment.install()
+    environment.use_repo(CHECKOUT / "repos")
+    assert "1 passed" in environment.spack("test", "run", "py-ucx-py").output

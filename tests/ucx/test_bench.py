@@ -1,0 +1,99 @@
+"""ucx-py-check bench. No test here asserts a speed."""
+
+import json
+import os
+import sys
+
+import pytest
+from support import downloads
+from support.bindings import Binding, findings
+from support.commands import isolated, lacking
+from support.probes import NEW
+from ucx_check.bench import output as bench_output
+from ucx_check.bench.results import Bench
+from ucx_check.protocol import decode
+
+AMPLE = "--timeout=250"
+
+
+@pytest.fixture(autouse=True)
+def two_cores():
+    if len(os.sched_getaffinity(0)) < 2:
+        lacking("two cores")
+
+
+@pytest.mark.slow
+def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path):
+    result = ucxx.check("bench", "--json", "--rounds=3", AMPLE, "--plot", cwd=tmp_path)
+    bench = json.loads(result.stdout)["bench"]
+    rows = {row["name"]: row for row in bench["results"]}
+    names = ["default", "shm", "blocking", "polling", "shm+blocking", "shm+polling"]
+    assert list(rows) == [*names, "ucx_perftest"]
+    steps = [line.split()[-1] for line in result.stderr.splitlines() if line.startswith("round")]
+    assert [step for step in steps if step in names] == names + names[::-1] + names
+    for name in names:
+        assert rows[name]["transports"] == ["sysv/memory" if "shm" in name else "tcp/test0"]
+        for cell, limit in zip(rows[name]["sizes"], rows["ucx_perftest"]["sizes"]):
+            low, middle, high = sorted(cell["samples"])
+            assert cell["seconds"] == middle
+            assert cell["spread"] == pytest.approx((high - low) / 2 / middle)
+            assert cell["share_of_limit"] == limit["seconds"] / middle
+            assert cell["bytes_per_second"] == cell["bytes"] / middle
+    assert [rows["shm"]["sizes"][end]["bytes"] for end in (0, -1)] == [8, 64 << 20]
+    assert bench["recommended"]["settings"] == rows[bench["recommended"]["name"]]["settings"]
+    assert (tmp_path / "ucx-py-bench.png").read_bytes().startswith(b"\x89PNG")
+    assert "of limit" in bench_output.table(decode(Bench, bench))
+
+
+@pytest.mark.slow
+def test_the_table_has_each_tuning_and_one_round_gives_no_advice(binding):
+    tries = ["--try", "UCX_RNDV_THRESH=inf 'NOTE=a b'", "--try", "UCX_TLS=no-such"]
+    environ = {"UCX_MM_ERROR_HANDLING": "y"}
+    output = binding.check("bench", "--rounds=1", AMPLE, *tries, environ=environ).stdout
+    last = [line[9:].split() for line in output.partition("\n 64 MiB")[2].splitlines()[1:6]]
+    assert [row[0] for row in last] == ["shm", "polling", "shm+polling", "try-1", "ucx_perftest"]
+    assert last[-1][3] == "100.0%"
+    assert "default       over tcp/test0\n" in output and "is one of the tunings" in output
+    assert "UCX_RNDV_THRESH=inf NOTE='a b'" in output and "try-2: cannot open a listener" in output
+    assert output.endswith("No advice: too few rounds.\n")
+
+
+@pytest.mark.slow
+def test_without_its_own_perftest_there_is_no_limit(tmp_path):
+    prefix = tmp_path / "ucx"
+    prefix.mkdir()
+    for name in ("include", "lib"):
+        isolated("cp", "-a", downloads.wheel_ucx(NEW) / name, prefix)
+    report = (
+        Binding(tmp_path, "0.44.0", prefix, shm=True)
+        .install()
+        .report("bench", "--rounds=1", AMPLE)
+    )
+    # The shm variant does not leak into the row that is without it.
+    assert report["bench"]["results"][0]["transports"] == ["tcp/test0"]
+    assert findings(report, "bench").count("has no bin/ucx_perftest") == 1
+    assert {c["share_of_limit"] for r in report["bench"]["results"] for c in r["sizes"]} == {None}
+
+
+def test_changed_data_fails_the_benchmark(binding, tmp_path):
+    code = """
+honest = ucp.core.Endpoint.recv
+async def flip(self, buffer):
+    await honest(self, buffer)
+    buffer[-1] ^= 'send' in sys.argv and len(buffer) == 64 << 20
+ucp.core.Endpoint.recv = flip"""
+    report = binding.report("bench", AMPLE, environ=binding.altered(tmp_path, code), status=1)
+    assert report["bench"] is None and "67108864 bytes came back changed" in report["problems"][0]
+
+
+def test_one_core_is_refused(binding):
+    core = min(os.sched_getaffinity(0))
+    result = isolated(
+        "taskset", "-c", core, binding.command, "bench", env=binding.environ, status=1
+    )
+    assert "srun -n1 -c2" in result.stdout
+
+
+def test_a_plot_without_matplotlib_is_refused_before_anything_runs(binding):
+    command = [sys.executable, "-S", binding.command, "bench", "--plot"]
+    assert "needs matplotlib" in isolated(*command, env=binding.environ, status=2).stderr

@@ -1,0 +1,196 @@
+"""The diagnoses of one node, on facts alone."""
+
+import ast
+import re
+from dataclasses import asdict, replace
+
+import pytest
+from support.bindings import line_of
+from support.commands import HELPER
+from ucx_check import checks
+from ucx_check.bindings import LEAVE_WHEEL, UCX_PY, UCXX
+from ucx_check.facts import Facts, Library, Loaded, Nvml, Ucx
+from ucx_check.libraries import UCX_LIBRARIES
+from ucx_check.protocol import Gpus
+from ucx_check.record import BuiltUcx, Record
+
+SITE, OTHER, WHEEL = "/site/ucx/lib", "/other/lib", "/venv/libucx/lib"
+RECORD = Record(
+    "/store/ucp", BuiltUcx("1.19.0", "/site/ucx", []), dict.fromkeys(UCX_LIBRARIES, SITE), []
+)
+
+
+def library(name, directory=SITE, **more):
+    return Library(name, f"{directory}/lib{name}.so.0", **{"held_by": [directory], **more})
+
+
+def loaded(directory=SITE, **more):
+    files = [library(name, directory) for name in UCX_LIBRARIES]
+    return replace(Loaded("0.44.0", "/store/ucp/__init__.py", "1.19.0", files, True), **more)
+
+
+def ucx(**more):
+    return replace(Ucx(["cuda", "ib", "tcp"], True, ["rc_mlx5/mlx5_0:1", "cuda_ipc/cuda"]), **more)
+
+
+HEALTHY = Facts(
+    UCX_PY,
+    asked=[UCX_PY, UCXX],
+    installed=[UCX_PY],
+    rdma_ports={"mlx5_0:1": "ACTIVE"},
+    record=RECORD,
+    loaded=loaded(),
+    ucx=ucx(),
+    nvml=Nvml(["/store/pynvml.py"], Gpus(["H200", "H200"], True)),
+)
+
+
+def raised(**changes):
+    """What is not ok on a healthy node with these changes, a line each."""
+    found = checks.judge(replace(HEALTHY, **changes))
+    return [f"{f.name} {line_of(**asdict(f))}" for f in found if f.verdict != "ok"]
+
+
+def message(name, **changes):
+    (found,) = (f for f in checks.judge(replace(HEALTHY, **changes)) if f.name == name)
+    assert found.verdict == "ok"
+    return found.message
+
+
+def test_a_healthy_node_raises_nothing():
+    found = checks.judge(HEALTHY)
+    names = "binding, libraries, built with, usable here, rdma, threads, gpus, pynvml"
+    assert [(f.name, f.verdict) for f in found] == [(name, "ok") for name in names.split(", ")]
+    assert message("gpus") == "2 x H200"
+
+
+NOT_IMPORTED = {"import_failure": "boom", "loaded": None, "ucx": None}
+ONLY_TCP = ucx(usable=["tcp/eth0", "cuda_ipc/cuda"])
+MIXED = [library("ucp", OTHER, version="1.15.0"), *loaded().libraries[1:]]
+NO_CUDA = ["rc_mlx5/mlx5_0:1"]
+FAULTS = {
+    "binding fail: Cannot import ucp: boom -> Load the package first .* Nor is ucxx installed.$": {
+        **NOT_IMPORTED,
+        "installed": [],
+    },
+    r"binding fail: Cannot import ucp: boom -> Load the package first .*\)\.$": {
+        **NOT_IMPORTED,
+        "installed": [],
+        "asked": [UCX_PY],
+    },
+    "binding fail: Cannot import ucp.* To check UCXX instead, give --binding ucxx.$": {
+        **NOT_IMPORTED,
+        "installed": [UCX_PY, UCXX],
+    },
+    "binding fail: Cannot import ucp.* LD_LIBRARY_PATH.$": NOT_IMPORTED,
+    "binding fail: .* -> On a slow file system": {**NOT_IMPORTED, "out_of_time": True},
+    "binding fail: py-ucx-py is loaded, but its ucp .* --binding ucxx": {
+        "binding": UCXX,
+        "lost": [UCX_PY],
+    },
+    "binding fail: `import ucp` gives .* not the one in /store/ucp": {
+        "loaded": loaded(is_recorded=False)
+    },
+    f"libraries fail: Wrong .*{OTHER}/libucp.so.0 is loaded in place of the one in {SITE}": {
+        "loaded": loaded(libraries=MIXED)
+    },
+    "libraries fail: .*libhwloc is not loaded; it belongs in /hwloc": {
+        "record": replace(RECORD, lib_dirs={"hwloc": "/hwloc"})
+    },
+    "libraries fail: The UCX in /site/ucx has been replaced.* install py-ucx-py again": {
+        "loaded": loaded(ucx_version="1.19.1")
+    },
+    "libraries fail: ucp loaded no UCX library": {"record": None, "loaded": loaded(libraries=[])},
+    "libraries fail: .*libucp.so.0 was replaced while": {
+        "record": None,
+        "loaded": loaded(libraries=[library("ucp", deleted=True), library("uct")]),
+    },
+    rf"libraries fail: .* from {OTHER} and {SITE}.*\(UCX 1.15.0\).*\(UCX with no headers\)": {
+        "record": None,
+        "loaded": loaded(libraries=MIXED),
+    },
+    "libraries fail: .*linked against UCX 1.20.1, but loaded UCX 1.19.0": {
+        "record": None,
+        "loaded": loaded(linked_dir=OTHER, linked_version="1.20.1"),
+    },
+    "libraries warn: .* libucx wheel.* uninstall the wheel": {
+        "record": None,
+        "loaded": loaded(WHEEL),
+    },
+    f"libraries warn: .* libucx wheel.* {LEAVE_WHEEL}=1": {
+        "binding": UCXX,
+        "record": None,
+        "loaded": loaded(WHEEL),
+    },
+    "libraries warn: Plug-ins .*/x/libuct_cuda": {"ucx": ucx(foreign_plugins=["/x/libuct_cuda"])},
+    "usable here warn: UCX does not start: crashed": {"ucx": ucx(usable=None, failure="crashed")},
+    "usable here warn: .* -> Compare any ucx.conf": {
+        "ucx": ucx(usable=[]),
+        "rdma_ports": {},
+        "nvml": None,
+    },
+    "rdma warn: .* built without verbs.* py-ucx-py[+]rdma": {"ucx": replace(ONLY_TCP, built=[])},
+    r"rdma warn: UCX cannot use mlx5_0:1 \(DOWN\).* No port is active": {
+        "ucx": ONLY_TCP,
+        "rdma_ports": {"mlx5_0:1": "DOWN"},
+    },
+    "rdma warn: .* -> Check UCX_TLS=tcp and UCX_NET_DEVICES=eth0.$": {
+        "ucx": ONLY_TCP,
+        "environment": {"UCX_NET_DEVICES": "eth0", "UCX_TLS": "tcp"},
+    },
+    r"rdma warn: .* /dev/infiniband.*\)\.$": {"ucx": ONLY_TCP},
+    "rdma warn: .* /dev/infiniband.* limited to 64 KiB": {"ucx": ONLY_TCP, "locked_memory": 65536},
+    "threads warn: .* no thread support": {"ucx": ucx(thread_support=False)},
+    "gpus warn: 2 x H200, but .* plug-in is idle": {"ucx": ucx(usable=NO_CUDA)},
+    "gpus warn: .* py-ucx-py[+]cuda": {"ucx": ucx(usable=NO_CUDA, built=["ib"])},
+    "gpus warn: pynvml cannot list the GPUs: stuck": {"nvml": Nvml(["/p.py"], failure="stuck")},
+    "gpus unknown: cannot tell without pynvml": {"nvml": Nvml([], failure="no module")},
+    "pynvml warn: .* gives /a/pynvml/__init__.py, which hides /b/pynvml.py. ": {
+        "nvml": Nvml(["/a/pynvml/__init__.py", "/b/pynvml.py"], Gpus([], False))
+    },
+    "build warn: Mind this.$": {"record": replace(RECORD, notes=["Mind this."])},
+}
+
+
+@pytest.mark.parametrize("pattern", FAULTS)
+def test_a_fault_raises_its_own_finding_and_no_other(pattern):
+    (found,) = raised(**FAULTS[pattern])
+    assert re.match(pattern, found, re.DOTALL), found
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"loaded": loaded(libraries=[library(n, "/view", held_by=[SITE]) for n in UCX_LIBRARIES])},
+        {"record": replace(RECORD, ucx=BuiltUcx("1.19.0-hpcx", "/site/ucx", []))},
+        {"record": None, "loaded": loaded(linked_dir=SITE)},
+        {"record": None, "loaded": loaded(linked_dir=WHEEL), "environment": {LEAVE_WHEEL: "1"}},
+        {"nvml": Nvml(["/a/pynvml.py", "/b/pynvml.py"], Gpus([], False))},
+    ],
+    ids=["view", "vendor's suffix", "run path", "wheel left on purpose", "two copies of pynvml"],
+)
+def test_what_is_harmless_raises_nothing(changes):
+    assert raised(**changes) == []
+
+
+def test_a_port_that_is_left_out_beside_a_usable_one_is_named():
+    ports = {"mlx5_1:1": "DOWN", "mlx5_1:10": "ACTIVE"}
+    found = message("rdma", ucx=ucx(usable=["rc_mlx5/mlx5_1:10"]), rdma_ports=ports)
+    assert found == "UCX can use rc_mlx5/mlx5_1:10, but not mlx5_1:1 (DOWN)"
+
+
+def test_the_environment_is_shown_as_a_shell_would_take_it():
+    shown = message("environment", environment={"UCX_TLS": "rc,tcp", "UCX_A": "a b"})
+    assert shown == "UCX_A='a b'\nUCX_TLS=rc,tcp"
+
+
+def test_no_module_but_bindings_holds_a_bindings_name():
+    """`ucp` alone is also the name of UCX's library."""
+    names = {"ucxx", "py-ucxx", "py-ucx-py"}
+    holders = {
+        path.name
+        for path in (HELPER / "ucx_check").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    assert holders == {"bindings.py"}

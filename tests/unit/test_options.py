@@ -1,0 +1,55 @@
+"""The command line of ucx-py-check."""
+
+import pytest
+import ucx_check
+from ucx_check import options
+from ucx_check.bindings import UCX_PY, UCXX
+
+
+def refusal(capsys, *arguments):
+    """Without the usage lines, which name every option and choice."""
+    with pytest.raises(SystemExit) as exit:
+        options.parse(arguments)
+    assert exit.value.code == 2
+    return capsys.readouterr().err.partition("error: ")[2]
+
+
+@pytest.mark.parametrize("timeout", ["0", "-1", "nan", "inf", "soon", "86401"])
+def test_a_senseless_timeout_is_a_usage_error(capsys, timeout):
+    assert refusal(capsys, f"--timeout={timeout}").startswith("argument --timeout: ")
+
+
+@pytest.mark.parametrize(
+    "arguments, hint",
+    [
+        ("--require-transport=mlx5_0", "Choose from cma"),
+        ("--require-transport=", "is no transport"),
+        ("--require-transport=ib --no-transfer", "Leave out --no-transfer"),
+        ("--binding=mpi", "ucxx"),
+        ("--shared-dir=", "empty"),
+        ("--rounds=3", "belong to `ucx-py-check bench`"),
+        ("bench --rounds=0", "from 1 to"),
+        ("bench --try=fast", "NAME=VALUE"),
+        ("bench --plot=plot.docx", ".png"),
+        ("bench --plot=/no/such/plot.png", "cannot write in /no/such"),
+    ],
+)
+def test_bad_options_are_refused_with_the_next_step(capsys, arguments, hint):
+    assert hint in refusal(capsys, *arguments.split())
+
+
+@pytest.mark.parametrize(
+    "typed, meant",
+    [(None, [UCX_PY, UCXX]), (" UCXX", [UCXX]), ("py-ucx-py", [UCX_PY]), ("UCX_Py", [UCX_PY])],
+)
+def test_a_binding_as_people_name_it(typed, meant):
+    assert options.parse(["--binding", typed] if typed else []).bindings == meant
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit) as exit:
+        options.parse(["--version"])
+    assert (exit.value.code, capsys.readouterr().out) == (
+        0,
+        f"ucx-py-check {ucx_check.__version__}\n",
+    )

@@ -1,0 +1,70 @@
+"""Which transport carried the data, and whether that meets a requirement."""
+
+import pytest
+from ucx_check import checks, transports
+from ucx_check.facts import TransferFacts
+from ucx_check.report import Report, Transfer
+
+FABRIC = """
+#   lane[0]: cm rdmacm
+#   lane[1]:  4:rc_mlx5/mlx5_0:1.0 md[3]  -> md[3]/ib/sysdev[1] rma_bw#0 am am_bw#0
+#   lane[2]:  7:ud_mlx5/mlx5_0:1.0 md[3]  -> md[3]/ib/sysdev[1] keepalive
+#   lane[3]:  1:tcp/ib0.8001.0 md[1]      -> md[1]/tcp/sysdev[255] rma_bw#1 wireup
+#   lane[4]:  9:cuda_ipc/cuda.0 md[5]     -> md[5]/cuda_ipc/sysdev[255] rma_bw#2
+"""
+
+
+@pytest.mark.parametrize(
+    "tcp_bytes, expected",
+    [
+        (40, ["rc_mlx5/mlx5_0:1"]),
+        (90_000, ["rc_mlx5/mlx5_0:1", "tcp/ib0.8001"]),
+        (1_000_100, ["tcp/ib0.8001"]),
+        (None, None),
+    ],
+)
+def test_a_tcp_lane_counts_only_if_it_carried_data(tcp_bytes, expected):
+    assert transports.used(FABRIC, 1_000_000, tcp_bytes) == expected
+
+
+def judged(used, required="", between_nodes=True, ports=("ACTIVE",), **transfer):
+    moved = Transfer("192.0.2.1", 100, None, used, **{"newer_headers": None, **transfer})
+    sender = Report(ucx_version="1.15.0", rdma_ports=dict(enumerate(ports)))
+    return checks.judge_transfer(TransferFacts(moved, sender, "", required.split(), between_nodes))
+
+
+@pytest.mark.parametrize(
+    "required, used, verdict",
+    [
+        ("ib", ["dc_mlx5/mlx5_0:1"], "ok"),
+        ("rc", ["rc_verbs/mlx4_0:1"], "ok"),
+        ("rc_x", ["rc_verbs/mlx4_0:1"], "fail"),
+        ("dc", ["rc_mlx5/mlx5_0:1"], "fail"),
+        ("rc", ["rc_mlx5/mlx5_0:1", "tcp/ib0"], "fail"),
+        ("cma", ["cma/memory", "sysv/memory"], "fail"),
+        ("shm", ["cma/memory", "sysv/memory"], "ok"),
+        ("", ["tcp/ib0"], "warn"),
+        ("tcp", ["tcp/ib0"], "ok"),
+        ("", None, "unknown"),
+        ("tcp", None, "fail"),
+    ],
+)
+def test_a_share_for_tcp_is_a_fallback(required, used, verdict):
+    assert judged(used, required)[-1].verdict == verdict
+
+
+def test_tcp_is_no_fallback_within_a_node_or_without_an_active_port():
+    assert judged(["tcp/ib0"], between_nodes=False)[-1].verdict == "ok"
+    assert judged(["tcp/ib0"], ports=["DOWN"])[-1].verdict == "ok"
+
+
+def test_only_tcp_is_known_to_have_carried_data():
+    assert judged(["cma/memory", "sysv/memory"])[-1].message.startswith("one or more of cma")
+    assert judged(["sysv/memory", "tcp/lo"], "tcp shm")[-1].message == "sysv/memory, tcp/lo"
+
+
+def test_a_setting_that_the_transfer_took_and_headers_that_are_too_new_are_raised():
+    found = judged(["tcp/lo"], "tcp", newer_headers="1.20", settings={"UCX_X": "y"})
+    assert [each.verdict for each in found] == ["ok", "warn", "fail", "ok"]
+    assert "needs UCX_X=y" in found[1].message
+    assert "built against UCX 1.20, but loaded the older UCX 1.15.0" in found[2].message
