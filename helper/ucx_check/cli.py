@@ -1,4 +1,4 @@
-"""The ucx-py-check command."""
+"""The ucx-py-check command. To start quickly, it imports late what only some runs need."""
 
 import json
 import os
@@ -10,11 +10,8 @@ from pathlib import Path
 from typing import Optional, Sequence
 
 from . import diagnosis
-from .bench import output, rounds
 from .diagnosis import Request
-from .nodes import launchers
-from .nodes.meeting import Meeting, MeetingError
-from .nodes.run import run as run_on_nodes
+from .nodes import NodesError, launchers
 from .options import Options, parse
 from .process import Interrupted
 from .report import FAIL, WARN, Finding, Report, render
@@ -38,6 +35,8 @@ def _show_progress(step: str) -> None:
 
 
 def _bench(options: Options, request: Request) -> bool:
+    from .bench import output, rounds
+
     report, bench = diagnosis.with_transfer(request), None
     if report.ok:
         bench = rounds.run(report, request, options.tries, options.rounds, _show_progress)
@@ -73,12 +72,15 @@ def _check(options: Options, request: Request) -> bool:
     if task is None:
         return _check_this_node(options, request)
     if not task.run and not options.shared_dir:
-        raise launchers.LaunchError(
+        raise NodesError(
             "This launcher gives the run no name, so two runs could mix.",
             "Give --shared-dir a directory that only this run uses.",
         )
+    from .nodes.meeting import Meeting
+    from .nodes.run import run
+
     meeting = Meeting(Path(os.path.abspath(options.shared_dir or os.curdir)), task)
-    return run_on_nodes(meeting, request, lambda report: _show(report, options.json))
+    return run(meeting, request, lambda report: _show(report, options.json))
 
 
 def _interrupt(*_: object) -> None:
@@ -99,7 +101,7 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
             signal.signal(number, _interrupt)
     try:
         return 0 if (_bench if options.command else _check)(options, request) else 1
-    except (launchers.LaunchError, MeetingError) as error:
+    except NodesError as error:
         report = Report()
         report.add(Finding("nodes", FAIL, *error.args))
         _show(report, options.json)

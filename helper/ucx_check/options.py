@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from . import __version__, transports
-from .bench import output
 from .bindings import BINDINGS, UCX_PY, Binding
 
 LONGEST_TIMEOUT = 86400
@@ -142,6 +141,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _vet_plot(parser: argparse.ArgumentParser, plot: Path) -> None:
     """Whatever would spoil the plot is refused now, and not after a minute."""
+    from .bench import output
+
     try:
         formats = output.plot_formats()
     except ImportError as error:

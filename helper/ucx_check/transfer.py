@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import math
+import os
 import re
-import secrets
 import time
 from dataclasses import replace
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
@@ -45,7 +45,7 @@ class Listener(contextlib.ExitStack):
 
     def __init__(self, terms: Terms) -> None:
         super().__init__()
-        self.secret = secrets.token_hex(16)
+        self.secret = os.urandom(16).hex()
         self.worker = self.enter_context(terms.start("listen", self.secret))
 
     @functools.cached_property

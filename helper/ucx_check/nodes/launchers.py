@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 from typing import List, Mapping, NamedTuple, Optional
 
-
-class LaunchError(Exception):
-    """Its arguments are the cause and the remedy."""
+from . import NodesError
 
 
 class Task(NamedTuple):
@@ -70,7 +68,7 @@ def current_task(environ: Mapping[str, str]) -> Optional[Task]:
     def task(rank: str, size: str, run: str, nodes: str = "") -> Optional[Task]:
         numbers = [environ.get(name, "") for name in (rank, size)]
         if not all(map(str.isdecimal, numbers)) or int(numbers[0]) >= int(numbers[1]):
-            raise LaunchError(
+            raise NodesError(
                 f"{rank}={numbers[0]!r} and {size}={numbers[1]!r} name no task of a run.",
                 "Start the check with srun or mpirun, or give --local.",
             )

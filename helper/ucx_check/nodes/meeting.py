@@ -10,14 +10,11 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
+from . import NodesError
 from .launchers import Task
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.2
 VERDICT = "verdict"
-
-
-class MeetingError(Exception):
-    """Its arguments are the cause and the remedy."""
 
 
 class Meeting:
@@ -34,13 +31,13 @@ class Meeting:
             yield
         except OSError as error:
             host = socket.gethostname()
-            raise MeetingError(
+            raise NodesError(
                 f"{host} cannot write in {self.directory.parent}: {error.strerror}.",
                 "Run the check in a directory that every node can write, or give --shared-dir.",
             ) from None
 
     def join(self, deadline: float) -> None:
-        taken = MeetingError(
+        taken = NodesError(
             f"{self.directory} belongs to another check.",
             "If one is running in this step, give each its own --shared-dir. If not, remove it.",
         )
@@ -66,7 +63,7 @@ class Meeting:
             with self._writing():
                 draft.write_text(json.dumps(content))
                 draft.replace(self.directory / name)
-        except MeetingError:
+        except NodesError:
             if not self.is_over():
                 raise
 

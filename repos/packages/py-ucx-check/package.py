@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "77cc60019df8aaa0b9db95cdffee5ce1327807126c77912f14dd330be87a1912"
+HELPER_DIGEST = "a98a60a730f316a344149c93aa71b4dc3ca36f469e93c1cd52fae51529cb4389"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
