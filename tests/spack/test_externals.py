@@ -60,7 +60,7 @@ def test_an_external_with_no_variants_installs_and_its_owner_is_told(site):
 
 def test_a_buildable_external_with_no_variants_is_passed_over_from_1_1(site):
     bare = external(f"ucx@{NEW}", downloads.wheel_ucx(NEW), buildable=True)
-    ucx = site.environment("py-ucx-py", packages={"ucx": bare}).node("ucx")
+    ucx = site.environment("py-ucx-py", packages={**site.only_solved(), "ucx": bare}).node("ucx")
     assert ("external" in ucx) == (site.version < (1, 1))
 
 

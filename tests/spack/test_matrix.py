@@ -68,7 +68,7 @@ def test_the_cells_are_each_era_on_its_oldest_and_newest_ucx_and_python(bare):
 
 def test_the_support_table_has_every_cell_and_no_other(bare):
     rows = re.findall(
-        r"(?m)^\| (0\.\S+) \| \S+ \| \S+ \|(.*)", (CHECKOUT / "docs/support.md").read_text()
+        r"(?m)^\| (0\.\S+) \| \S+ \| \S+ \|(.*)", (CHECKOUT / "docs/versions.md").read_text()
     )
     documented = [release for release, marks in rows for mark in marks.split("|") if mark.strip()]
     assert sorted(documented) == sorted(re.findall(r"py-ucx-py@([\d.]+)", bare("list").stdout))
@@ -76,7 +76,7 @@ def test_the_support_table_has_every_cell_and_no_other(bare):
 
 def test_the_support_table_is_written_only_from_a_solve_of_every_cell(bare):
     checkout = copy_checkout(bare.directory / "checkout")
-    page, junit = checkout / "docs/support.md", checkout / "junit.xml"
+    page, junit = checkout / "docs/versions.md", checkout / "junit.xml"
     before, cells = page.read_text(), bare("list").stdout.splitlines()
 
     def write(cells, status):

@@ -19,7 +19,9 @@ BOOKKEEPING = "^(_|LMOD_|MODULES_|LOADEDMODULES=)"
 
 
 def on_vendor_ucx(site, prefix, **options):
-    packages = {**site.python_externals, "py-ucx-py": {"require": ["@0.38.0"]}}
+    # With the tools, nothing but the environment keeps Spack from building a UCX.
+    packages = {**site.only_solved(), **site.python_externals}
+    packages["py-ucx-py"] = {"require": ["@0.38.0"]}
     mirrors = [site.standin_mirror("0.38.0", **options), site.sdist_mirror]
     environment = Deployed(site, "vendor-ucx", packages, mirrors)
     entry = ucx_paths_command("spack-external", "--prefix", prefix).stdout

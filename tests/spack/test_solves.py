@@ -2,10 +2,9 @@
 
 import pytest
 from support.commands import RELEASES
-from support.spack_site import PYTHON_PACKAGES, TOOLS, copy_checkout, external
+from support.spack_site import copy_checkout
 
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
-SOLVED_AS_EXTERNALS = {"py-" + name: versions for name, versions in PYTHON_PACKAGES.items()}
 
 
 def test_the_default_has_infiniband_and_threads(site):
@@ -18,7 +17,7 @@ def test_the_default_has_infiniband_and_threads(site):
 
 def test_cuda_is_forwarded_and_a_variant_that_is_off_forces_nothing(site):
     spec = "py-ucx-py+cuda~rdma~thread_multiple ^ucx+verbs+thread_multiple"
-    ucx = site.environment(spec).node("ucx")["parameters"]
+    ucx = site.environment(spec, packages=site.only_solved()).node("ucx")["parameters"]
     assert (ucx["cuda"], ucx["verbs"], ucx["thread_multiple"]) == (True, True, True)
     assert not ucx["rdmacm"]
 
@@ -40,10 +39,7 @@ def test_the_solver_refuses(site, spec):
     """An error always quotes its spec. So the proof is that it solves without that one line."""
     if "+shm" in spec and site.newest < "0.44":
         pytest.skip("Spack 0.23 has neither nvidia-ml-py 12 nor UCX 1.18")
-    packages = {**site.unused_packages, **TOOLS, "numactl": external("numactl@2", "/usr")}
-    for name, versions in {"python": ["3.11.9", "3.12.5"], **SOLVED_AS_EXTERNALS}.items():
-        entries = [{"spec": f"{name}@{version}", "prefix": "/usr"} for version in versions]
-        packages[name] = {"buildable": False, "externals": entries}
+    packages = site.only_solved("3.12.5" if "python@3.12" in spec else "3.11.9")
     environment = site.environment(spec, packages=packages)
     error = environment.spack("concretize", status=1).stderr
     assert "failed to concretize" in error or "concretization failed" in error

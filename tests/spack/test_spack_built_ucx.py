@@ -64,7 +64,8 @@ def test_a_ucx_in_the_store_does_not_displace_the_vendors(site, on_spack_built_u
     """The store's would allow a newer release, which the solver prefers."""
     spec, prefix = "py-ucx-py~rdma~thread_multiple", downloads.conda_ucx("1.9.0")
     store = site.root / "store"
-    environment = Deployed(site, "vendor-ucx", site.python_externals)
+    packages = {**site.python_externals, "hwloc": external("hwloc@2", "/usr")}
+    environment = Deployed(site, "vendor-ucx", packages)
     entry = environment.directory / "ucx.yaml"
     entry.write_text(ucx_paths_command("spack-external", "--prefix", prefix).stdout)
     if route == "make install":

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import ucx_paths
@@ -94,7 +95,10 @@ def test_in_a_view_the_check_finds_the_binding_and_its_record(site, wheel_extern
     environment.install()
     environment.spack("env", "view", "enable", view)
     assert list(view.glob("lib*/python*/site-packages/ucx_check/worker/traffic.py"))
-    report = json.loads(isolated(view / "bin/ucx-py-check", "--json", env=BARE_ENV).stdout)
+    # Externals are not in a view.
+    numpy = Path(environment.node("py-numpy")["external"]["path"]).glob("lib/*/site-packages")
+    env = {**BARE_ENV, "PYTHONPATH": str(*numpy)}
+    report = json.loads(isolated(view / "bin/ucx-py-check", "--json", env=env).stdout)
     assert report["binding_path"].startswith(str(view.resolve()))
     assert report["transfer"] and report["built_against"]["version"] == NEW
 

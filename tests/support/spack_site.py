@@ -32,8 +32,14 @@ USED_PACKAGES = [
     *(path.name for path in (CHECKOUT / "repos/packages").iterdir()),
     *("py-" + name for name in [*PYTHON_PACKAGES, "nvidia-ml-py"]),
     *("python", "python-venv", "ucx", "hwloc", "gmake", "pkgconf", "gnuconfig", "rdma-core"),
+    *("cuda", "numactl"),
     *("gcc", "gcc-runtime", "glibc", "compiler-wrapper"),
 ]
+# A new Spack does that on its first solve, but later calls have no network.
+DOWNLOAD_SOLVER_AND_PACKAGES = (
+    "import spack.bootstrap as b, spack.repo; spack.repo.PATH.providers_for('mpi'); "
+    "exec('with b.ensure_bootstrap_configuration(): b.ensure_clingo_importable_or_raise()')"
+)
 UNUSED = {"buildable": False}
 RDMA = "+verbs+rdmacm+rc+ud+dc+mlx5_dv"
 
@@ -81,8 +87,7 @@ class Site:
         self.environ["SPACK_USER_CONFIG_PATH"] = str(self.user_config)
         self.version = tuple(map(int, self.online("--version").stdout.split()[0].split(".")[:2]))
         self.online("compiler", "find", "--scope", "user")
-        # A new Spack downloads its solver and its packages now. Later calls have no network.
-        self.online("spec", "gnuconfig")
+        self.online("python", "-c", DOWNLOAD_SOLVER_AND_PACKAGES)
 
     def online(self, *arguments, **options):
         return run(self.command, *arguments, env=self.environ, timeout=1800, **options)
@@ -148,6 +153,17 @@ class Site:
             packages["py-" + name] = {"buildable": False, "externals": entries}
         if self.version >= (1, 0):
             packages["py-nvidia-ml-py"] = {"require": ["@" + NVIDIA_ML_PY]}
+        return packages
+
+    def only_solved(self, python="3.11.9"):
+        """Externals that are not there, for quick solves. UCX is left to the solver."""
+        packages = {**self.unused_packages, **TOOLS, "numactl": external("numactl@2", "/usr")}
+        versions = {"py-" + name: releases for name, releases in PYTHON_PACKAGES.items()}
+        for name, releases in {"python": [python], "cuda": ["12.9.0"], **versions}.items():
+            entries = [{"spec": f"{name}@{release}", "prefix": "/usr"} for release in releases]
+            if self.version >= (1, 1) and name in versions:
+                entries = [{**entry, "dependencies": [{"spec": "python"}]} for entry in entries]
+            packages[name] = {"buildable": False, "externals": entries}
         return packages
 
     @functools.cached_property
@@ -314,7 +330,9 @@ class Environment:
     def prefix(self, name="py-ucx-py"):
         """None if it is not installed."""
         pattern = f"{name}-*-{self.node(name)['hash']}"
-        return next((self.site.root / "store").rglob(pattern), None)
+        # A padded store may lie inside the plain one.
+        found = (self.site.root / "store").rglob(pattern)
+        return min(found, key=lambda path: len(path.parts), default=None)
 
     def module(self):
         (path,) = (self.site.modules / "py-ucx-py").glob("*" + self.node("py-ucx-py")["hash"][:7])
