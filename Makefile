@@ -26,7 +26,7 @@ sweep: $(VENV)/ready
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy helper ci deploy/install.py benchmarks examples/demo.py examples/hello
+	$(VENV)/bin/mypy helper ci deploy/install.py benchmarks examples/*.py examples/hello
 	$(VENV)/bin/mypy examples/cuda
 	for recipe in repos/packages/*/package.py; do \
 	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import tempfile
+from typing import Any, Iterator, Tuple
 
 import spack.environment
 import spack.error
@@ -17,7 +18,7 @@ import spack.stage
 import spack.util.spack_yaml
 from spack.spec import Spec
 
-PACKAGES = ("py-ucx-py", "py-pynvml")
+BINDINGS = ("py-ucx-py", "py-ucxx")
 
 
 def cells(matrix: str, source: str, output: str, *selectors: str) -> None:
@@ -25,8 +26,8 @@ def cells(matrix: str, source: str, output: str, *selectors: str) -> None:
         manifest = spack.util.spack_yaml.load(file)["spack"]
     lists = {key: manifest.pop(key, []) for key in ("definitions", "specs")}
     if source == "releases":
-        versions = sorted(spack.repo.PATH.get_pkg_class(PACKAGES[0]).versions)
-        lists = {"specs": [f"{PACKAGES[0]}@{version}" for version in versions]}
+        recipes = map(spack.repo.PATH.get_pkg_class, BINDINGS)
+        lists = {"specs": [f"{r.name}@{v}" for r in recipes for v in sorted(r.versions)]}
     with tempfile.TemporaryDirectory() as directory:
         with open(os.path.join(directory, "spack.yaml"), "w") as file:
             json.dump({"spack": lists}, file)
@@ -45,30 +46,37 @@ def cells(matrix: str, source: str, output: str, *selectors: str) -> None:
         json.dump(answer, file)
 
 
+def downloads() -> Iterator[Tuple[str, Any]]:
+    """Each source and each resource of this repository, with its fetcher."""
+    for name in spack.repo.PATH.get_repo("ucxpy").all_package_names():
+        recipe = spack.repo.PATH.get_pkg_class(name)
+        for version in recipe.versions if recipe.has_code else ():
+            package = recipe(Spec(f"{name}@={version}"))
+            yield f"{name}@{version}", spack.fetch_strategy.for_package_version(package, version)
+        for resources in recipe.resources.values():
+            yield from ((os.path.basename(each.fetcher.url), each.fetcher) for each in resources)
+
+
 def checksums() -> None:
     """From the published addresses. `spack checksum --verify` passes over a missing archive."""
     failures = []
-    for name in PACKAGES:
-        recipe = spack.repo.PATH.get_pkg_class(name)
-        for version in recipe.versions:
-            package = recipe(Spec(f"{name}@={version}"))
-            fetcher = spack.fetch_strategy.for_package_version(package, version)
-            try:
-                with spack.stage.Stage(fetcher, keep=False) as stage:
-                    stage.fetch()
-                    # The fetcher's own check, which no setting turns off.
-                    fetcher.check()
-                print(f"{name}@{version}: verified")
-            except spack.error.SpackError as error:
-                failures.append(f"{name}@{version}: {fetcher.url}: {error.message}")
+    for title, fetcher in downloads():
+        try:
+            with spack.stage.Stage(fetcher, keep=False) as stage:
+                stage.fetch()
+                # The fetcher's own check, which no setting turns off.
+                fetcher.check()
+            print(f"{title}: verified")
+        except spack.error.SpackError as error:
+            failures.append(f"{title}: {fetcher.url}: {error.message}")
     sys.exit("\n".join(failures) or 0)
 
 
 def python_cap() -> None:
     """The matrix asks for the newest Python that the recipe allows, and so misses a newer one."""
-    recipe, python = map(spack.repo.PATH.get_pkg_class, (PACKAGES[0], "python"))
+    recipe, python = map(spack.repo.PATH.get_pkg_class, (BINDINGS[0], "python"))
     newest = max(version for version in python.versions if not version.isdevelop())
-    release = Spec(f"{PACKAGES[0]}@={max(recipe.versions)}")
+    release = Spec(f"{BINDINGS[0]}@={max(recipe.versions)}")
     for condition, dependencies in recipe.dependencies.items():
         if release.satisfies(condition) and "python" in dependencies:
             if not newest.satisfies(dependencies["python"].spec.versions):

@@ -100,7 +100,8 @@ def read_matrix(options: argparse.Namespace) -> Tuple[Site, str, List[str]]:
     spack = required_spack()
     version = subprocess.run([spack, "--version"], stdout=subprocess.PIPE, text=True).stdout
     environ = {name: value for name, value in os.environ.items() if name != "SPACK_ENV"}
-    site = Site(spack, version.startswith("0."), options.work_dir, {}, options.push, environ)
+    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    site = Site(spack, numbers, options.work_dir, {}, options.push, environ)
     environment = Cell(site, "").directory
     output = environment / "cells.json"
     script = [IN_SPACK, "cells", options.matrix, "releases" if options.all_releases else "matrix"]

@@ -17,6 +17,13 @@ spack:
   # An open range gets the newest that Spack has and the release allows, with no edit here.
   - ucxs: [^ucx@1.9.0, ^ucx@1.11.1, ^ucx@1.15.0, ^ucx@1.18.0, "^ucx@1.17:"]
   - pythons: [^python@3.10, "^python@3.11:"]
+  - ucxx_releases: [py-ucxx@0.51.1 ^ucx@1.18.0, "py-ucxx@0.52.0 ^ucx@1.19:"]
+  - ucxx_variants:
+    - +rdma~cuda~dask~shm
+    - ~rdma~cuda~dask~shm
+    - +rdma+cuda~dask~shm
+    - +rdma~cuda~dask+shm
+    - +rdma~cuda+dask~shm ^py-dask~dataframe
 
   specs:
   - matrix: [[$releases], [$variants], [$ucxs], [$pythons]]
@@ -30,6 +37,7 @@ spack:
     - "@:0.24 ^ucx@1.11.1"
     - "@:0.39 ^ucx@1.15.0"
     - "~shm ^ucx@1.18.0"
+  - matrix: [[$ucxx_releases], [$ucxx_variants], ["^python@3.11:"]]
 
   include: [../deploy/build-cache.yaml]
   view: false
@@ -51,7 +59,8 @@ spack:
         - spack env activate --without-view .
         # Tested first, since `ci rebuild` pushes whatever builds, and a retry then passes.
         - >-
-          if [ "$SPACK_JOB_SPEC_PKG_NAME" = py-ucx-py ]; then
+          if [ "$SPACK_JOB_SPEC_PKG_NAME" = py-ucx-py ] ||
+          [ "$SPACK_JOB_SPEC_PKG_NAME" = py-ucxx ]; then
           spack install --test=root --use-buildcache=package:never,dependencies:only
           "/$SPACK_JOB_SPEC_DAG_HASH"; fi
         - spack ci rebuild

@@ -8,13 +8,17 @@ import shlex
 import subprocess
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, TypedDict
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, TypedDict
 
 from results import FAILED, PASSED, SKIPPED, Result
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 IN_SPACK = str(CHECKOUT / "ci/in_spack.py")
-PACKAGE = "py-ucx-py"
+# The first release that a Spack cannot solve, and what it lacks for that.
+OUT_OF_REACH: Dict[Tuple[int, ...], Tuple[List[int], str]] = {
+    (0, 23): ([0, 42], "nvidia-ml-py 12"),
+    (1, 0): ([0, 52], "UCX 1.19"),
+}
 MODULE_SYSTEMS = ("/usr/share/lmod/lmod", "/usr/share/modules", "/usr/share/Modules")
 LOG_LINES_KEPT = 30
 
@@ -41,11 +45,15 @@ class Site(NamedTuple):
     """What the cells of a run share."""
 
     spack: str
-    is_spack_0: bool
+    version: Tuple[int, ...]
     work_dir: Path
     settings: Settings
     push: bool
     environ: Mapping[str, str]
+
+    @property
+    def is_spack_0(self) -> bool:
+        return self.version < (1, 0)
 
 
 def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, object]:
@@ -60,7 +68,7 @@ class Cell:
     """With an empty spec, the repository as a whole."""
 
     def __init__(self, site: Site, spec: str) -> None:
-        self.site, self.spec = site, spec
+        self.site, self.spec, self.package = site, spec, package_of(spec)
         name = re.sub(r"[^\w.]+", "-", spec.partition("@")[2] or "repository")[:12]
         digest = hashlib.sha256(spec.encode()).hexdigest()[:8]
         self.directory = site.work_dir / "cells" / f"{name}-{digest}"
@@ -120,11 +128,12 @@ class Cell:
         self.spack("python", IN_SPACK, "checksums")
 
     def solve(self) -> Facts:
-        if self.site.is_spack_0 and release_of(self.spec) >= [0, 42]:
-            raise StageSkipped("Spack 0.23 has no nvidia-ml-py 12")
+        first, lacking = OUT_OF_REACH.get(self.site.version[:2], (None, ""))
+        if first and release_of(self.spec) >= first:
+            raise StageSkipped(f"This Spack has no {lacking}")
         self.spack("concretize", "--force")
         nodes = json.loads((self.directory / "spack.lock").read_text())["concrete_specs"]
-        (root,) = (node for node in nodes.values() if node["name"] == PACKAGE)
+        (root,) = (node for node in nodes.values() if node["name"] == self.package)
         used = (nodes[edge["hash"]] for edge in root["dependencies"])
         return {
             node["name"]: node["version"] for node in used if node["name"] in ("ucx", "python")
@@ -147,7 +156,7 @@ class Cell:
     def verify(self) -> None:
         if self.site.is_spack_0:
             raise StageSkipped("Spack 0.23 has no `verify libraries`")
-        self.spack("verify", "libraries", PACKAGE)
+        self.spack("verify", "libraries", self.package)
 
     def check(self) -> Facts:
         homes = filter(None, [self.site.environ.get("MODULESHOME"), *MODULE_SYSTEMS])
@@ -155,9 +164,10 @@ class Cell:
         if not startup:
             raise StageFailure("No module system. Install Lmod, or set MODULESHOME.")
         self.spack("module", "tcl", "refresh", "--yes-to-all")
-        module = self.spack("module", "tcl", "find", PACKAGE, capture=True)
-        script = 'source "$0" && module use "$1" && module load "$2" && ucx-py-check --json'
+        module = self.spack("module", "tcl", "find", self.package, capture=True)
+        script = 'source "$0" && module use "$1" && module load "$2" && ucx-py-check $3 --json'
         command = ["bash", "-c", script, startup, str(self.site.work_dir / "modules"), module]
+        command.append("dask" if "+dask" in self.spec else "")
         # Nothing but UCX's own settings, so that the module alone must suffice.
         environ = {k: v for k, v in self.site.environ.items() if k.startswith("UCX_")}
         environ.update(PATH=os.defpath, HOME=str(self.directory))
@@ -181,6 +191,11 @@ class Cell:
         return Result(self.spec, stage, outcome, message, time.monotonic() - started, facts)
 
 
+def package_of(spec: str) -> str:
+    return "py-ucxx" if re.match(r"(\w+\.)?py-ucxx\b", spec) else "py-ucx-py"
+
+
 def release_of(spec: str) -> List[int]:
+    """UCXX's numbers go on from UCX-Py's."""
     match = re.match(r"[^^]*?@=?([\d.]+)", spec)
     return [int(number) for number in re.findall(r"\d+", match.group(1))] if match else []

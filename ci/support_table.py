@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the table of docs/support.md from the JUnit files of ci/matrix.py."""
+"""Rewrites the tables of docs/versions.md from the JUnit files of ci/matrix.py."""
 
 import argparse
 import re
@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Dict, List, Sequence, Tuple
 
 from results import FAILED, PASSED, Result, read_junit
-from stages import CHECKOUT, release_of
+from stages import CHECKOUT, package_of, release_of
 
-PAGE = CHECKOUT / "docs/support.md"
-TABLE = re.compile(r"(?m)^\| UCX-Py \|.*\n(\|.*\n)*")
-DEFAULT_VARIANTS = ("+rdma", "+thread_multiple", "~cuda", "~shm")
+PAGE = CHECKOUT / "docs/versions.md"
+# The first heading of each binding's table.
+TITLES = {"py-ucx-py": "UCX-Py", "py-ucxx": "UCXX"}
+DEFAULT_VARIANTS = ("+rdma", "+thread_multiple", "~cuda", "~dask", "~shm")
 
 
 def _column(cell: str) -> str:
@@ -54,7 +55,10 @@ def table(solved: Sequence[Result], builds: Sequence[Result]) -> str:
         row = rows.setdefault((release, ucx, _minor(python)), {})
         row[_column(solve.cell)] = _mark(solve, [*solved, *builds])
     columns = list(dict.fromkeys(_column(solve.cell) for solve in solves))
-    lines = [["UCX-Py", "UCX", "Python", *columns], ["---"] * (3 + len(columns))]
+    lines = [
+        [TITLES[package_of(solves[0].cell)], "UCX", "Python", *columns],
+        ["---"] * (3 + len(columns)),
+    ]
     for key in sorted(rows, key=lambda key: [release_of("@" + version) for version in key]):
         lines.append([*key, *(rows[key].get(column, "") for column in columns)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -70,7 +74,7 @@ def cells_of_the_matrix() -> List[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("solves", type=Path, help="a run that solved every cell")
+    parser.add_argument("solves", type=Path, help="a run that solved every cell of a binding")
     parser.add_argument("builds", type=Path, nargs="*", help="further runs, which built some")
     options = parser.parse_args()
     try:
@@ -78,18 +82,21 @@ def main() -> None:
         builds = [result for path in options.builds for result in read_junit(path)]
     except (OSError, SyntaxError) as error:
         sys.exit(f"Cannot read the results ({error}). Give junit.xml files of ci/matrix.py.")
+    cells = {result.cell for result in solved if result.stage == "solve"}
+    packages = set(map(package_of, cells)) or set(TITLES)
     # A partial or an outdated run would drop rows, or add some, without a word.
-    odd = {r.cell for r in solved if r.stage == "solve"}.symmetric_difference(
-        cells_of_the_matrix()
-    )
-    if odd:
+    if odd := cells ^ {cell for cell in cells_of_the_matrix() if package_of(cell) in packages}:
         sys.exit(
             f"{options.solves} and the matrix differ in {len(odd)} cells, such as `{min(odd)}`. "
-            "Run `ci/matrix.py solve`, with no --cell or --shard."
+            "Run `ci/matrix.py solve`, with no --shard, and with no --cell but a package's name."
         )
-    text, found = TABLE.subn(lambda _: table(solved, builds), PAGE.read_text(encoding="utf-8"))
-    if not found:
-        sys.exit(f"{PAGE} has no table. Put a line `| UCX-Py |` where it belongs.")
+    text = PAGE.read_text(encoding="utf-8")
+    for package in packages:
+        old = re.search(rf"(?m)^\| {TITLES[package]} \| UCX \|.*\n(\|.*\n)*", text)
+        if not old:
+            sys.exit(f"{PAGE} has no table. Put `| {TITLES[package]} | UCX |` where it belongs.")
+        own = [result for result in solved if package_of(result.cell) == package]
+        text = text[: old.start()] + table(own, builds) + text[old.end() :]
     PAGE.write_text(text, encoding="utf-8")
 
 

@@ -1,4 +1,4 @@
-"""`make install`: installs py-ucx-py under .build/, writes its module and checks it.
+"""`make install`: installs a binding under .build/, writes its module and checks it.
 
 Spack's configuration is read, for the site's externals, compilers and mirrors, and never written.
 Like Spack, this runs on Python 3.6.
@@ -21,7 +21,11 @@ BUILD = CHECKOUT / ".build"
 ENVIRONMENT = BUILD / "install/environment"
 MODULES = BUILD / "install/modules"
 
+# Each package, with its module.
+BINDINGS = {"py-ucx-py": "ucp", "py-ucxx": "ucxx"}
+# What a spec means that names none.
 PACKAGE = "py-ucx-py"
+NAMED = re.compile(r"(?:\w+\.)?(py-ucx-py|py-ucxx)(?![\w-])")
 SPACK_URL = "https://github.com/spack/spack.git"
 SPACK_TAG = "v1.1.1"
 REACH_TIMEOUT = 10
@@ -34,14 +38,16 @@ class Failure(Exception):
 def complete_spec(text: str) -> str:
     """People leave out the name (`@0.40.0 ~rdma`), and the @ with it (`0.40.0`)."""
     text = " ".join(text.split())
-    if re.match(r"(\w+\.)?" + PACKAGE + r"(?![\w-])", text):
+    text = re.sub(r"(?i)^(py-)?ucxx(?![\w-])", "py-ucxx", text)
+    if NAMED.match(text):
         return text
     if re.match(r"v?\d", text):
         return f"{PACKAGE}@{text.lstrip('v')}"
     if not text or re.match(r"[@+~^%]|\w+:?=", text):
         return f"{PACKAGE} {text}".strip()
     raise Failure(
-        f"SPEC={text!r} is not a spec of {PACKAGE}. Try SPEC='{PACKAGE}@0.44.0 ^ucx@1.19'."
+        f"SPEC={text!r} is not a spec of {' or '.join(BINDINGS)}. "
+        f"Try SPEC='py-ucxx +dask', or SPEC='{PACKAGE}@0.44.0 ^ucx@1.19'."
     )
 
 
@@ -130,14 +136,17 @@ def install(spec: str, spack: Spack) -> None:
     spack.run("install", "--fail-fast")
     spack.run("module", "tcl", "refresh", "--yes-to-all")
 
-    loaded = spack.run("load", "--sh", PACKAGE, capture=True)
-    if subprocess.run(
-        ["sh", "-c", loaded + "\nexec ucx-py-check --local"], env=spack.environ
-    ).returncode:
-        raise Failure(f"{PACKAGE} is installed, but fails its check on this host.")
+    package = NAMED.findall(spec)[0]
+    loaded = spack.run("load", "--sh", package, capture=True)
+    variants = spack.run("find", "--format", "{variants}", package, capture=True)
+    check = ["dask"] if "+dask" in variants else []
+    check += ["--local", "--binding", BINDINGS[package]]
+    script = ["sh", "-c", loaded + '\nexec ucx-py-check "$@"', "sh"]
+    if subprocess.run([*script, *check], env=spack.environ).returncode:
+        raise Failure(f"{package} is installed, but fails its check on this host.")
 
-    module = spack.run("module", "tcl", "find", PACKAGE, capture=True)
-    load = " ".join(map(shlex.quote, [*spack.command, "load", "--sh", PACKAGE]))
+    module = spack.run("module", "tcl", "find", package, capture=True)
+    load = " ".join(map(shlex.quote, [*spack.command, "load", "--sh", package]))
     print(f'\nWithout modules:\n  eval "$({load})"')
     print(f"With modules:\n  module use {shlex.quote(str(MODULES))}\n  module load {module}")
 

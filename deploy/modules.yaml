@@ -12,9 +12,27 @@ modules:
       py-ucx-py:
         # Lmod swaps by itself. Environment Modules would load two at once.
         conflict: [py-ucx-py]
-      projections:
-        # Two builds on different UCXs would otherwise differ only by hash.
+      py-ucxx:
+        conflict: [py-ucxx]
+      # Builds would otherwise differ only by hash. The first line that fits is taken.
+      # The variants stand ahead of "ucx" and sort below it, so the plain build stays the default.
+      projections: &names
+        py-ucx-py+cuda+dask+shm: "{name}/{version}-cuda-dask-shm-ucx{^ucx.version}"
+        py-ucx-py+cuda+dask: "{name}/{version}-cuda-dask-ucx{^ucx.version}"
+        py-ucx-py+cuda+shm: "{name}/{version}-cuda-shm-ucx{^ucx.version}"
+        py-ucx-py+dask+shm: "{name}/{version}-dask-shm-ucx{^ucx.version}"
+        py-ucx-py+cuda: "{name}/{version}-cuda-ucx{^ucx.version}"
+        py-ucx-py+dask: "{name}/{version}-dask-ucx{^ucx.version}"
+        py-ucx-py+shm: "{name}/{version}-shm-ucx{^ucx.version}"
         py-ucx-py: "{name}/{version}-ucx{^ucx.version}"
+        py-ucxx+cuda+dask+shm: "{name}/{version}-cuda-dask-shm-ucx{^ucx.version}"
+        py-ucxx+cuda+dask: "{name}/{version}-cuda-dask-ucx{^ucx.version}"
+        py-ucxx+cuda+shm: "{name}/{version}-cuda-shm-ucx{^ucx.version}"
+        py-ucxx+dask+shm: "{name}/{version}-dask-shm-ucx{^ucx.version}"
+        py-ucxx+cuda: "{name}/{version}-cuda-ucx{^ucx.version}"
+        py-ucxx+dask: "{name}/{version}-dask-ucx{^ucx.version}"
+        py-ucxx+shm: "{name}/{version}-shm-ucx{^ucx.version}"
+        py-ucxx: "{name}/{version}-ucx{^ucx.version}"
         all: "{name}/{version}"
     lmod:
       # Everything goes into Core/. A site that has a hierarchy keeps its own two lines.
@@ -22,6 +40,4 @@ modules:
       core_specs: ["@:"]
       all:
         autoload: run
-      projections:
-        py-ucx-py: "{name}/{version}-ucx{^ucx.version}"
-        all: "{name}/{version}"
+      projections: *names

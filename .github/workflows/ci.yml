@@ -43,19 +43,19 @@ jobs:
   install:
     if: github.event_name == 'pull_request'
     permissions: {contents: read, packages: read}
-    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
+    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6, 7, 8]}}
     uses: ./.github/workflows/matrix.yml
     with:
-      arguments: verify check --shard ${{ matrix.era }}/6 --cache oci://ghcr.io/${{ github.repository }}/cache
+      arguments: verify check --shard ${{ matrix.era }}/8 --cache oci://ghcr.io/${{ github.repository }}/cache
       cell: "+rdma~cuda ^ucx@1.17: ^python@3.11:"
       report: install-${{ matrix.era }}
 
   install-and-cache:
     if: github.event_name == 'push'
     permissions: {contents: read, packages: write}
-    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
+    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6, 7, 8]}}
     uses: ./.github/workflows/matrix.yml
     with:
-      arguments: verify check --shard ${{ matrix.era }}/6 --cache oci://ghcr.io/${{ github.repository }}/cache --push
+      arguments: verify check --shard ${{ matrix.era }}/8 --cache oci://ghcr.io/${{ github.repository }}/cache --push
       cell: "+rdma~cuda ^ucx@1.17: ^python@3.11:"
       report: install-${{ matrix.era }}

@@ -6,7 +6,7 @@ on:
       spack: {type: string, default: v1.1.1}
       packages: {type: string, default: v2025.11.0}
       arguments: {type: string, required: true}
-      cell: {type: string, default: py-ucx-py}
+      cell: {type: string, default: "@0:"}
       report: {type: string, required: true}
 
 jobs:

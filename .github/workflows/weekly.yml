@@ -21,20 +21,20 @@ jobs:
   # +cuda is left out: a hosted runner has no GPU to check it on.
   every-cell:
     permissions: {contents: read, packages: write}
-    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
+    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6, 7, 8]}}
     uses: ./.github/workflows/matrix.yml
     with:
-      arguments: verify check --shard ${{ matrix.era }}/6 --cache oci://ghcr.io/${{ github.repository }}/cache --push
+      arguments: verify check --shard ${{ matrix.era }}/8 --cache oci://ghcr.io/${{ github.repository }}/cache --push
       cell: ~cuda
       report: cells-${{ matrix.era }}
 
   # It brings the latest UCX, and its audit fails on a Python above the recipe's cap.
   develop:
-    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6]}}
+    strategy: {fail-fast: false, matrix: {era: [1, 2, 3, 4, 5, 6, 7, 8]}}
     uses: ./.github/workflows/matrix.yml
     with:
       spack: develop
       packages: develop
-      arguments: audit verify check --shard ${{ matrix.era }}/6
+      arguments: audit verify check --shard ${{ matrix.era }}/8
       cell: "+rdma~cuda ^ucx@1.17: ^python@3.11:"
       report: develop-${{ matrix.era }}

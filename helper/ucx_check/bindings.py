@@ -30,6 +30,11 @@ class Binding(NamedTuple):
     # Other than the default, the cheapest first.
     progress_modes: Tuple[ProgressMode, ...]
     wheel_remedy: str
+    # The module through which Dask uses it, and how to get that.
+    dask_backend: str
+    dask_remedy: str
+    # Those that may lead to that module, the preferred one first.
+    dask_protocols: Tuple[str, ...]
 
 
 UCX_PY = Binding(
@@ -43,6 +48,10 @@ UCX_PY = Binding(
     has_ucx_info=True,
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
     wheel_remedy="If the site's UCX was meant, uninstall the wheel.",
+    dask_backend="distributed.comm.ucx",
+    dask_remedy="The newest distributed with a backend for UCX-Py is 2025.7.0. Install "
+    "py-ucx-py+dask, which brings one, or move to py-ucxx+dask.",
+    dask_protocols=("ucx",),
 )
 UCXX = Binding(
     module="ucxx",
@@ -58,6 +67,10 @@ UCXX = Binding(
     ),
     wheel_remedy="If the site's UCX (1.19 or later) was meant, put its libraries on "
     f"LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1.",
+    dask_backend="distributed_ucxx.ucxx",
+    dask_remedy="Install py-ucxx+dask. With pip, install the distributed-ucxx of UCXX's version "
+    "(distributed-ucxx-cu12), beside distributed 2024.7.1 or later.",
+    dask_protocols=("ucx", "ucxx"),
 )
 # In the order of preference.
 BINDINGS = {binding.module: binding for binding in (UCX_PY, UCXX)}

@@ -53,6 +53,16 @@ def _bench(options: Options, request: Request) -> bool:
     return report.ok
 
 
+def _dask(options: Options, request: Request) -> bool:
+    from .dask.run import run
+
+    check = diagnosis.without_transfer if options.no_transfer else diagnosis.with_transfer
+    report = check(request)
+    dask = asdict(run(report, request, options.scheduler)) if report.ok else None
+    _show(report, options.json, dask=dask)
+    return report.ok
+
+
 def _check_this_node(options: Options, request: Request) -> bool:
     if options.no_transfer:
         report = diagnosis.without_transfer(request)
@@ -100,7 +110,8 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     try:
-        return 0 if (_bench if options.command else _check)(options, request) else 1
+        command = {None: _check, "bench": _bench, "dask": _dask}[options.command]
+        return 0 if command(options, request) else 1
     except NodesError as error:
         report = Report()
         report.add(Finding("nodes", FAIL, *error.args))

@@ -43,6 +43,7 @@ def report_of(facts: Facts) -> Report:
         host=facts.host,
         binding=facts.binding.module,
         built_against=facts.record.ucx if facts.record else None,
+        variants=(facts.record.variants or None) if facts.record else None,
         environment=facts.environment,
         rdma_ports=facts.rdma_ports,
     )

@@ -75,7 +75,10 @@ def add_binding(facts: Facts, worker: Worker, environ: Mapping[str, str]) -> Non
     records: Dict[str, Optional[Record]] = {
         binding.module: record.along_path(binding, environ) for binding in facts.asked
     }
-    modules = {name: _further_modules(BINDINGS[name], built) for name, built in records.items()}
+    # What a module has brought goes ahead of what merely lies on the path.
+    facts.asked.sort(key=lambda binding: not records[binding.module])
+    facts.binding = facts.asked[0]
+    modules = {each.module: _further_modules(each, records[each.module]) for each in facts.asked}
     worker.tell(protocol.Describe(modules))
     imported = None
     try:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence, Union
 
 from . import __version__, transports
 from .bindings import BINDINGS, UCX_PY, Binding
@@ -13,6 +13,7 @@ from .bindings import BINDINGS, UCX_PY, Binding
 LONGEST_TIMEOUT = 86400
 DEFAULT_ROUNDS, MOST_ROUNDS = 8, 1000
 CHECK_TIMEOUT, BENCH_TIMEOUT = 60.0, 57.0
+DASK_PORT = ":8786"
 PLOT_FILE = "ucx-py-bench.png"
 
 
@@ -28,6 +29,8 @@ class Options(NamedTuple):
     rounds: int
     tries: List[Dict[str, str]]
     plot: Optional[Path]
+    # An address, or a file that holds one.
+    scheduler: Union[str, Path, None]
 
 
 def seconds(text: str) -> float:
@@ -70,6 +73,14 @@ def path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
+def address(text: str) -> str:
+    cleaned = text.strip().strip("'\"").rstrip("/")
+    parts = re.fullmatch(r"(\w+://)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?", cleaned)
+    if not parts:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form ucx://node1:8786")
+    return f"{(parts[1] or 'tcp://').lower()}{parts[2]}{parts[3] or DASK_PORT}"
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ucx-py-check",
@@ -78,7 +89,13 @@ def _parser() -> argparse.ArgumentParser:
         "if so, and 1 if not.",
     )
     add = parser.add_argument
-    add("command", nargs="?", choices=["bench"], help="also measure the speed within this node")
+    add(
+        "command",
+        nargs="?",
+        type=str.lower,
+        choices=["bench", "dask"],
+        help="also measure the speed (bench), or try a Dask cluster on the binding (dask)",
+    )
     add("--version", action="version", version=f"%(prog)s {__version__}")
     add("--json", action="store_true", help="print the report as JSON")
     add(
@@ -111,6 +128,21 @@ def _parser() -> argparse.ArgumentParser:
         help="a directory that every node can write (default: the current one)",
     )
     add("--local", action="store_true", help="let each task check its own node alone")
+
+    add = parser.add_argument_group("with dask").add_mutually_exclusive_group().add_argument
+    add(
+        "--scheduler",
+        type=address,
+        metavar="ADDRESS",
+        help="examine the workers of this running cluster, and start none",
+    )
+    add(
+        "--scheduler-file",
+        dest="scheduler",
+        type=path,
+        metavar="FILE",
+        help="the same, with the address from the scheduler's file",
+    )
 
     add = parser.add_argument_group("with bench").add_argument
     add(
@@ -156,14 +188,17 @@ def _vet_plot(parser: argparse.ArgumentParser, plot: Path) -> None:
 def parse(argv: Optional[Sequence[str]]) -> Options:
     parser = _parser()
     given = parser.parse_args(argv)
-    if given.no_transfer and (given.command or given.require_transport):
+    bench = given.command == "bench"
+    if given.scheduler and (given.command != "dask" or given.no_transfer):
+        parser.error("a scheduler is examined by `ucx-py-check dask`, without --no-transfer.")
+    if given.no_transfer and (bench or given.require_transport):
         parser.error("bench and --require-transport move data. Leave out --no-transfer.")
-    if not given.command and (given.rounds or given.tries or given.plot):
+    if not bench and (given.rounds or given.tries or given.plot):
         parser.error("--rounds, --try and --plot belong to `ucx-py-check bench`.")
     if given.plot:
         _vet_plot(parser, given.plot)
     binding = vars(given).pop("binding")
     given.bindings = [BINDINGS[binding]] if binding else list(BINDINGS.values())
-    given.timeout = given.timeout or (BENCH_TIMEOUT if given.command else CHECK_TIMEOUT)
+    given.timeout = given.timeout or (BENCH_TIMEOUT if bench else CHECK_TIMEOUT)
     given.rounds = given.rounds or DEFAULT_ROUNDS
     return Options(**vars(given))

@@ -99,6 +99,10 @@ class Worker:
             raise self._failure(decode(Raised, fields).error)
         return decode(kind, fields)
 
+    def has_news(self) -> bool:
+        """Whether `answer` would return or fail at once."""
+        return bool(select.select([self._answers], [], [], 0)[0])
+
     def printed(self) -> str:
         # Without a seek, which would move the place at which the worker writes.
         descriptor = self._log.fileno()

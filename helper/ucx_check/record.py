@@ -3,9 +3,9 @@
 import json
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Dict, Iterable, List, Mapping, Optional
+from typing import Dict, Iterable, List, Mapping, Optional, Union
 
 from .bindings import Binding
 from .protocol import decode
@@ -32,6 +32,8 @@ class Record:
     # For each library, such as ucp or hwloc.
     lib_dirs: Dict[str, str]
     notes: List[str]
+    # Older records have none.
+    variants: Dict[str, Union[bool, str]] = field(default_factory=dict)
 
 
 def _read(path: Path, binding: Binding) -> Record:

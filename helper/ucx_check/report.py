@@ -1,12 +1,13 @@
 """What the check found, as JSON and as text."""
 
 from dataclasses import dataclass, field
-from typing import Dict, List, Optional
+from typing import Dict, Iterable, List, Optional, Union
 
 from .record import BuiltUcx
 
 OK, UNKNOWN, WARN, FAIL = "ok", "unknown", "warn", "fail"
 NAME_WIDTH, VERDICT_WIDTH = 15, 9
+MOST_NAMES = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Report:
     problems: List[str] = field(default_factory=list)
     notes: List[str] = field(default_factory=list)
     nodes: Optional[List["TaskReport"]] = None
+    variants: Optional[Dict[str, Union[bool, str]]] = None
 
     def add(self, *findings: Finding) -> None:
         for found in findings:
@@ -74,6 +76,14 @@ class Report:
 @dataclass
 class TaskReport(Report):
     task: int = 0
+
+
+def names(items: Iterable[object], most: Optional[int] = None) -> str:
+    """Each once, for a message."""
+    unique = list(dict.fromkeys(map(str, items)))
+    shown = unique[:most]
+    more = len(unique) - len(shown)
+    return f"{', '.join(shown)} and {more} more" if more else ", ".join(shown)
 
 
 def render(report: Report) -> str:

@@ -4,7 +4,7 @@ A transport is written as UCX does, with its device: rc_mlx5/mlx5_0:1.
 """
 
 import re
-from typing import Iterable, List, Optional
+from typing import Iterable, List, Optional, Sequence
 
 # What each name of --require-transport stands for. `rc` also stands for every `rc_*`.
 _RDMA = ("rc", "dc", "ud", "srd")
@@ -33,6 +33,15 @@ LEAST_TCP_PAYLOAD = 4096
 def matching(name: str, transports: Iterable[str]) -> List[str]:
     prefixes = tuple(stem + end for stem in NAMES.get(name, (name,)) for end in "/_")
     return [transport for transport in transports if (transport + "/").startswith(prefixes)]
+
+
+def unmet(ucx_tls: str, usable: Sequence[str]) -> List[str]:
+    """The names in a value of UCX_TLS for which there is no usable transport."""
+    if ucx_tls.startswith("^"):
+        return []
+    # As in rc:aux, or in \\rc for that name alone.
+    asked = [word.strip("\\ ").partition(":")[0] for word in ucx_tls.lower().split(",")]
+    return [name for name in asked if name not in ("", "all") and not matching(name, usable)]
 
 
 def used(endpoint_text: str, payload: int, tcp_bytes: Optional[int]) -> Optional[List[str]]:

@@ -75,7 +75,7 @@ def _verify_hwloc(spec: Any, found: Installation) -> None:
         raise _mismatch(found.prefix, f"hwloc@{spec.version}", f"hwloc@{found.version}")
 
 
-def _verify_ucx(ucx: Ucx, package: str) -> None:
+def _verify_ucx(ucx: Ucx, binding: Any) -> None:
     claimed = [feature for feature in ucx.evidence if ucx.declares(feature)]
     lacking = [feature for feature in claimed if not ucx.evidence[feature]]
     version = ucx.declared.version
@@ -83,8 +83,8 @@ def _verify_ucx(ucx: Ucx, package: str) -> None:
         return
     further = f"\nIt lacks {', '.join(sorted(lacking))}." if lacking else ""
     unmet = [ours for ours, theirs in FORWARDED.items() if set(theirs) & set(lacking)]
-    if unmet:
-        further += f" To use it as it is, install `{package}{_variants(unmet, '~')}`."
+    if unmet and all(name in binding.variants for name in unmet):
+        further += f" To use it as it is, install `{binding.name}{_variants(unmet, '~')}`."
     raise _mismatch(ucx.prefix, f"ucx@{version}{_variants(claimed)}", ucx.true_spec, further)
 
 
@@ -135,7 +135,7 @@ def review(spec: Any, found: Mapping[str, Installation], entries: Sequence[Entry
         return Ucx(declared, ucx.prefix, ucx.version, evidence_of(ucx))
 
     used = examine(spec["ucx"], found["ucx"])
-    _verify_ucx(used, spec.name)
+    _verify_ucx(used, spec)
     if "hwloc" in found:
         _verify_hwloc(spec["hwloc"], found["hwloc"])
 

@@ -10,7 +10,11 @@ from .externals import NO_THREADS
 
 
 def write(
-    site_dir: str, module: str, installations: Mapping[str, Installation], notes: Iterable[str]
+    site_dir: str,
+    module: str,
+    installations: Mapping[str, Installation],
+    notes: Iterable[str],
+    variants: Mapping[str, object],
 ) -> None:
     ucx = installations["ucx"]
     record = {
@@ -23,6 +27,7 @@ def write(
         },
         # The check finds that one for itself.
         "notes": [note for note in notes if not note.startswith(NO_THREADS)],
+        "variants": variants,
     }
     # Spack 0.23 relocates only what file(1) calls text, and it calls pure JSON something else.
     text = f"What this install was built against:\n{json.dumps(record, indent=2)}\n"

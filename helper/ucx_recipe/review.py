@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from typing import Any, Dict, List, NamedTuple
+from typing import Any, Dict, List, NamedTuple, Union
 
 import spack.config
 import spack.spec
@@ -10,11 +10,14 @@ from ucx_paths import Installation
 
 from . import externals, link
 
+OWN_VARIANTS = ("cuda", "dask", "rdma", "shm", "thread_multiple", "cuda_major")
+
 
 class Review(NamedTuple):
     installations: Dict[str, Installation]
     # What their owner should know.
     notes: List[str]
+    variants: Dict[str, Union[bool, str]]
 
     def announce(self) -> None:
         """Up to Spack 1.1, only what setup_build_environment prints reaches the terminal."""
@@ -28,4 +31,5 @@ def of(spec: Any) -> Review:
     found = link.installations(spec)
     entries = spack.config.CONFIG.get("packages:ucx:externals", [])
     declared = [externals.Entry(spack.spec.Spec(e["spec"]), e.get("prefix")) for e in entries]
-    return Review(found, externals.review(spec, found, declared))
+    variants = {name: spec.variants[name].value for name in OWN_VARIANTS if name in spec.variants}
+    return Review(found, externals.review(spec, found, declared), variants)

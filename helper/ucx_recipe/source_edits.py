@@ -1,4 +1,4 @@
-"""The edits that make a published UCX-Py release build against the spec's UCX, and only that."""
+"""The edits that make a published release of a binding use the spec's UCX, and only that."""
 
 import re
 import shutil
@@ -24,6 +24,29 @@ def _within(version: str, first: int, last: Optional[int] = None) -> bool:
     return first <= minor and (last is None or minor <= last)
 
 
+def _no_wheel(path: str, module: str) -> Edit:
+    # The code goes on to use the module unless its import raises.
+    refusal = 'raise ModuleNotFoundError("this build is bound to the UCX of its Spack spec")'
+    statement = rf"(?<=[ \t])import {module}(?=[ \t]*$)"
+    return Edit(path, statement, refusal, "keep a libucx wheel from replacing the linked UCX")
+
+
+def _shared_memory(module: str) -> Edit:
+    # Not in the module file, from where it would reach every MPI program in the shell.
+    setting = '\n__import__("os").environ.setdefault("UCX_MM_ERROR_HANDLING", "y")\n'
+    return Edit(f"{module}/__init__.py", r"\Z", setting, "use shared memory within a host")
+
+
+def edit_ucxx(site_dir: str, shared_memory: bool) -> None:
+    """UCXX's installed wheels."""
+    # The second is for other packages, which call libucxx.load_library() themselves.
+    edits = [_no_wheel("ucxx/__init__.py", "libucxx"), _no_wheel("libucxx/load.py", "libucx")]
+    if shared_memory:
+        edits.append(_shared_memory("ucxx"))
+    for edit in edits:
+        apply(edit, Path(site_dir))
+
+
 def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -> List[Edit]:
     edits = []
     if _within(version, 16, 19):
@@ -40,21 +63,13 @@ def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -
         error = r"pynvml\.nvml\.NVMLError_NotSupported"
         edits.append(Edit("ucp/__init__.py", error, "pynvml.NVMLError_NotSupported", purpose))
     if _within(version, 38):
-        purpose = "keep a libucx wheel from replacing the linked UCX"
-        # Both files go on to use the module unless its import raises.
-        refusal = 'raise ModuleNotFoundError("this build is bound to the UCX of its Spack spec")'
-        statement = r"(?<=[ \t])import libucx(?=[ \t]*$)"
-        for path in ("setup.py", "ucp/__init__.py"):
-            edits.append(Edit(path, statement, refusal, purpose))
+        edits += [_no_wheel(path, "libucx") for path in ("setup.py", "ucp/__init__.py")]
     if _within(version, 39):
         purpose = "use a build backend that Spack has"
         backend = r"rapids_build_backend\.build\b"
         edits.append(Edit("pyproject.toml", backend, "setuptools.build_meta", purpose))
     if shared_memory:
-        # Not in the module file, from where it would reach every MPI program in the shell.
-        purpose = "use shared memory within a host"
-        setting = '\n__import__("os").environ.setdefault("UCX_MM_ERROR_HANDLING", "y")\n'
-        edits.append(Edit("ucp/__init__.py", r"\Z", setting, purpose))
+        edits.append(_shared_memory("ucp"))
     return edits
 
 
@@ -74,8 +89,8 @@ def apply(edit: Edit, tree: Path) -> None:
     ]
     if len(matches) != 1:
         raise _unexpected(
-            f"The edit to {edit.path} that lets UCX-Py {edit.purpose} must match exactly once, "
-            f"but /{edit.pattern}/ matches {len(matches)} times."
+            f"The edit to {edit.path} that lets the binding {edit.purpose} must match exactly "
+            f"once, but /{edit.pattern}/ matches {len(matches)} times."
         )
     start, end = matches[0].span()
     # A new file, in case this one is a link into the user's tree.

@@ -17,8 +17,8 @@ def contents(directory):
 def make_install(site, wheel_external):
     checkout = copy_checkout(site.directory("make-install") / "checkout")
 
-    def make(spec, mirrors, **options):
-        packages = {**site.python_externals, "ucx": wheel_external}
+    def make(spec, mirrors, packages=(), **options):
+        packages = {**site.python_externals, "ucx": wheel_external, **dict(packages)}
         environ = site.user_scope(site.directory("user"), packages, mirrors)
         config = Path(environ["SPACK_USER_CONFIG_PATH"])
         modules = {"default": {"enable": ["tcl"], "roots": {"tcl": str(config / "m")}}}
@@ -50,3 +50,10 @@ def test_names_a_download_that_is_out_of_reach_before_it_builds(site, make_insta
     assert "https://github.com/rapidsai/ucx-py/archive/v0.41.00.tar.gz" in result.stderr
     assert "spack mirror add" in result.stderr
     assert "[+]" not in result.output
+
+
+def test_ucxx_with_dask_ends_with_a_module_load_line(site, make_install):
+    mirrors = [site.wheel_mirror, site.sdist_mirror]
+    output = make_install("py-ucxx +dask ~rdma", mirrors, site.ucxx_externals).stdout
+    assert "moved between two workers and verified" in output
+    assert output.splitlines()[-1].startswith(f"  module load py-ucxx/0.52.0-dask-ucx{NEW}-")

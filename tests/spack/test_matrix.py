@@ -55,7 +55,7 @@ def bare(site):
 def test_the_cells_are_each_era_on_its_oldest_and_newest_ucx_and_python(bare):
     cells = [
         (*re.match(r"py-ucx-py@([\d.]+)(\S+)", line).groups(), *re.findall(r"\^\w+@(\S+)", line))
-        for line in bare("list").stdout.splitlines()
+        for line in bare("list", "--cell=py-ucx-py").stdout.splitlines()
     ]
     variants = ["~cuda+rdma~shm+thread_multiple", "~cuda~rdma~shm~thread_multiple"]
     variants += ["+cuda+rdma~shm+thread_multiple"]
@@ -71,7 +71,7 @@ def test_the_support_table_has_every_cell_and_no_other(bare):
         r"(?m)^\| (0\.\S+) \| \S+ \| \S+ \|(.*)", (CHECKOUT / "docs/versions.md").read_text()
     )
     documented = [release for release, marks in rows for mark in marks.split("|") if mark.strip()]
-    assert sorted(documented) == sorted(re.findall(r"py-ucx-py@([\d.]+)", bare("list").stdout))
+    assert sorted(documented) == sorted(re.findall(r"(?m)^py-\S+?@([\d.]+)", bare("list").stdout))
 
 
 def test_the_support_table_is_written_only_from_a_solve_of_every_cell(bare):
@@ -86,13 +86,20 @@ def test_the_support_table_is_written_only_from_a_solve_of_every_cell(bare):
         return isolated(sys.executable, script, junit, env=bare.environ, status=status)
 
     assert cells[0] in write(cells[1:], status=1).stderr and page.read_text() == before
+    # A run of one binding's cells rewrites that one's table alone.
+    write([cell for cell in cells if cell.startswith("py-ucxx")], status=0)
+    assert page.read_text().count("does not solve") == 10
     write(cells, status=0)
     assert page.read_text().count("does not solve") == len(cells)
 
 
 def test_shards_share_out_every_release(bare):
     parts = [bare("list", "--all-releases", "--shard", f"{i}/2").stdout.split() for i in (1, 2)]
-    assert sorted(parts[0] + parts[1]) == [f"py-ucx-py@{version}" for version in RELEASES]
+    ucxx = ["py-ucxx@0.51.1", "py-ucxx@0.52.0"]
+    assert sorted(parts[0] + parts[1]) == [
+        *(f"py-ucx-py@{version}" for version in RELEASES),
+        *ucxx,
+    ]
 
 
 def test_a_cell_is_chosen_as_people_type_it(bare):
@@ -103,7 +110,7 @@ def test_a_cell_is_chosen_as_people_type_it(bare):
 def test_an_empty_matrix_is_a_failure(bare):
     assert "no cell to run" in bare("solve", *bare.matrix(), status=1).stderr
     assert "No cell satisfies" in bare("solve", "--cell", "@0.99", status=1).stderr
-    assert "no cell to run" in bare("solve", "--shard", "7/7", status=1).stderr
+    assert "no cell to run" in bare("solve", "--shard", "9/9", status=1).stderr
 
 
 def test_it_goes_on_past_failing_cells_and_no_cache_hides_the_recipe(site, wheel_external):
@@ -164,9 +171,34 @@ def test_the_cells_whose_ucx_is_on_conda_forge_are_built(site):
     packages["ucx"] = {"buildable": False, "externals": externals}
     runner = Runner(site, packages, [*map(site.standin_mirror, ERAS), site.sdist_mirror])
     cells = ("+rdma~cuda ^ucx@1.17:", "~rdma ^ucx@1.9.0", "~rdma ^ucx@1.15.0")
-    runner(*(f"--cell={cell} ^python@3.11:" for cell in cells))
+    runner(*(f"--cell=py-ucx-py{cell} ^python@3.11:" for cell in cells))
     assert set(runner.outcomes().values()) == {"passed"}
     shutil.copy(runner.work_dir / "junit.xml", downloads.WORK / "stand-in-builds.xml")
+
+
+def ucxx_runner(site, *versions):
+    externals = []
+    for version in versions:
+        entry = ucx_paths_command("spack-external", "--prefix", downloads.conda_ucx(version))
+        externals += yaml.safe_load(entry.stdout)["packages"]["ucx"]["externals"]
+    packages = {**site.ucxx_externals, "ucx": {"buildable": False, "externals": externals}}
+    return Runner(site, packages, [site.wheel_mirror, site.sdist_mirror])
+
+
+def test_a_cell_of_ucxx_passes_every_stage(site):
+    runner = ucxx_runner(site, "1.18.0")
+    runner("verify", "check", "--cell", "py-ucxx@0.51.1 +shm")
+    stages = ("solve", "install", "verify", "check")
+    assert runner.outcomes() == {("0.51.1", stage): "passed" for stage in stages}
+    assert 'name="binding" value="0.51.01"' in (runner.work_dir / "junit.xml").read_text()
+
+
+@pytest.mark.sweep
+def test_the_cells_of_ucxx_are_built_on_conda_forge(site):
+    """Its results are the builds of the support table."""
+    runner = ucxx_runner(site, "1.22.0", "1.18.0")
+    runner("verify", "check", "--cell=py-ucxx")
+    shutil.copy(runner.work_dir / "junit.xml", downloads.WORK / "ucxx-builds.xml")
 
 
 @pytest.mark.sweep
@@ -216,6 +248,7 @@ def test_gitlabs_pipeline_is_valid_and_its_jobs_run(site, wheel_external):
         pytest.skip("the GitLab pipeline is for Spack 1.0 and later")
     checkout = copy_checkout(site.directory("gitlab") / "checkout")
     manifest = yaml.safe_load((checkout / "ci/spack.yaml").read_text())
+    del manifest["spack"]["specs"][1:]
     manifest["spack"]["specs"][0]["exclude"] += ["@:0.43", "+rdma", "^ucx@:1.16", "^python@3.10"]
     write_yaml(checkout / "ci/spack.yaml", manifest)
     packages = {**site.python_externals, "ucx": wheel_external}

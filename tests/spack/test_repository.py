@@ -20,6 +20,7 @@ BOUNDS = {
     "py-psutil": {16: ANY, 29: None},
     "py-pynvml": {16: ANY, 26: "11.4.1:", 41: "11.4.1:11", 42: "12"},
     "py-ucx-check": {16: "0.2:"},
+    "py-distributed": {16: None},
     "ucx": {16: "1.9:", 25: "1.11.1:", 40: "1.15:"},
     "hwloc": {16: ":2", 25: None},
 }

@@ -1,5 +1,7 @@
 """What the solver gives and refuses."""
 
+import re
+
 import pytest
 from support.commands import RELEASES
 from support.spack_site import copy_checkout
@@ -31,18 +33,31 @@ REFUSALS = {
     "py-ucx-py+rdma ^ucx~verbs": ("py-ucx-py", 'depends_on("ucx+verbs'),
     "py-ucx-py@0.41.0+shm": ("py-ucx-py", 'conflicts("+shm"'),
     "py-ucx-py+shm ^ucx@1.17": ("py-ucx-py", 'depends_on("ucx@1.18:"'),
+    "py-ucx-py+dask ^py-distributed@2026.3.0": ("py-ucx-py", 'conflicts("^py-distributed'),
+    "py-ucxx@0.51.1+dask ^py-distributed@2023.4.1": ("py-distributed-ucxx", "conflicts("),
+    "py-ucxx@0.51.1 ^python@3.10": ("py-ucxx", 'conflicts("^python'),
+    "py-ucxx@0.52.0 ^ucx@1.18": ("py-ucxx", 'depends_on("ucx@1.19:", when="@'),
+}
+# What the error must say, of those that have more to say than a bound.
+REASONS = {
+    "py-ucx-py@0.41.0+shm": "+shm needs UCX-Py 0.44 or later",
+    "py-ucx-py+dask ^py-distributed@2026.3.0": "no backend for UCX-Py after 2025.7.0",
+    "py-ucxx@0.51.1+dask ^py-distributed@2023.4.1": "needs distributed 2024.7.1 or later",
+    "py-ucxx@0.51.1 ^python@3.10": "need Python 3.11 or later",
 }
 
 
 @pytest.mark.parametrize("spec", REFUSALS)
 def test_the_solver_refuses(site, spec):
     """An error always quotes its spec. So the proof is that it solves without that one line."""
-    if "+shm" in spec and site.newest < "0.44":
+    if ("+shm" in spec or "ucxx" in spec) and site.newest < "0.44":
         pytest.skip("Spack 0.23 has neither nvidia-ml-py 12 nor UCX 1.18")
-    packages = site.only_solved("3.12.5" if "python@3.12" in spec else "3.11.9")
+    asked = dict(re.findall(r"\^([\w-]+)@(\S+)", spec))
+    packages = site.only_solved(asked.get("python", "3.11") + ".5", asked.get("py-distributed"))
     environment = site.environment(spec, packages=packages)
     error = environment.spack("concretize", status=1).stderr
     assert "failed to concretize" in error or "concretization failed" in error
+    assert REASONS.get(spec, "") in " ".join(error.split())
 
     name, directive = REFUSALS[spec]
     checkout = copy_checkout(site.directory("lenient") / "checkout")
@@ -52,6 +67,26 @@ def test_the_solver_refuses(site, spec):
     recipe.write_text("".join(line for line in lines if line != refusing))
     environment.use_repo(checkout / "repos")
     assert environment.node(name)["namespace"] == "ucxpy"
+
+
+@pytest.mark.parametrize("spec", ["py-ucxx+dask", "py-ucx-py+dask"])
+def test_dask_solves_with_a_release_that_this_spack_has(site, spec):
+    """With no external but the compiler, so on Spack's own recipes for Dask."""
+    if "ucxx" in spec and site.version < (1, 0):
+        error = site.environment(spec).spack("concretize", status=1).stderr
+        assert "which Spack has from 1.0" in " ".join(error.split())
+        return
+    environment = site.environment(f"{spec} ^py-dask~dataframe")
+    version = environment.node("py-distributed")["version"]
+    assert "2024.7.1" <= version == environment.node("py-dask")["version"]
+    assert "ucxx" in spec or version <= "2025.7.0"
+    assert not [node["name"] for node in environment.solve().values() if "cuda" in node["name"]]
+
+
+def test_dasks_backend_alone_brings_the_ucxx_of_its_version(site):
+    packages = {**site.only_solved(), **site.ucxx_externals}
+    environment = site.environment("py-distributed-ucxx@0.51.1", packages=packages)
+    assert environment.node("py-ucxx")["version"] == "0.51.1"
 
 
 def test_the_pin_of_the_builtin_fairscale_still_solves(site):

@@ -84,7 +84,7 @@ class Binding(Installed):
         self, directory, version, prefix, *, hwloc=None, without=None, extra_flags=(), shm=False
     ):
         """`without` names, by a word of its purpose, an edit to leave out."""
-        self.ucx = ucx_paths.find_ucx(prefix)
+        self.ucx, self.shm = ucx_paths.find_ucx(prefix), shm
         self.installations = {"ucx": self.ucx}
         if hwloc:
             self.installations["hwloc"] = ucx_paths.find_hwloc(hwloc)
@@ -113,7 +113,7 @@ class Binding(Installed):
 
     def install(self, notes=()):
         self.build()
-        record.write(str(self.site_dir), "ucp", self.installations, notes)
+        record.write(str(self.site_dir), "ucp", self.installations, notes, {"shm": self.shm})
         prefix = self.command.parent.parent
         ship_check.install(str(prefix / "bin"), str(prefix / "site"), sys.executable)
         return self

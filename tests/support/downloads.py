@@ -10,6 +10,8 @@ from pathlib import Path
 from .commands import CHECKOUT, lacking, run
 
 WORK = Path(os.environ.get("TEST_WORK_DIR") or CHECKOUT / ".build/tests").resolve()
+# The newest that has a backend for UCX-Py, and one that has none.
+DASK, NEWER_DASK = "2025.7.0", "2026.3.0"
 
 
 def kept(name, fill):
@@ -48,6 +50,46 @@ def ucxx_site():
         lacking("Python 3.11 or later, for UCXX")
     name = f"ucxx-0.52-python3.{sys.version_info.minor}"
     return kept(name, lambda d: pip("install", "--compile", "--target", d, "ucxx-cu12==0.52.*"))
+
+
+def ucxx_wheels(python):
+    """What py-ucxx and its dependencies are installed from, on this architecture."""
+
+    def download(directory):
+        names = ("ucxx-cu12", "libucxx-cu12", "distributed-ucxx-cu12")
+        cuda = ["cuda-core==1.3.1", "cuda-bindings==13.5.1", "cuda-pathfinder==1.10.2"]
+        for wheels in (
+            [f"{name}==0.51.1" for name in names] + ["cuda-bindings==12.9.11"],
+            [f"{name}==0.52.0" for name in (*names, "ucxx-cu13", "libucxx-cu13")] + cuda,
+        ):
+            pip("download", "--no-deps", "-d", directory, *wheels, python=python)
+        # Every host needs these, as the source of each version.
+        for version in ("0.51.1", "0.52.0"):
+            x86_64 = ["--platform=manylinux_2_28_x86_64", f"ucxx-cu12=={version}"]
+            pip("download", "--no-deps", "-d", directory, *x86_64, python=python)
+
+    return kept(f"ucxx-wheels-{python_version(python)}", download)
+
+
+def python_version(python):
+    return run(python, "--version").stdout.split()[1]
+
+
+def dask_prefix(version, python=sys.executable):
+    """distributed, with all that it needs, and with no backend for UCXX."""
+    install = ["install", "--ignore-installed", f"distributed=={version}", "--prefix"]
+    name = f"python{python_version(python)}-dask-{version}"
+    return kept(name, lambda d: pip(*install, d, python=python))
+
+
+def dask_site(version):
+    (site_packages,) = dask_prefix(version).glob("lib*/python*/site-packages")
+    return site_packages
+
+
+def dask_backend_site():
+    install = ["install", "--no-deps", "distributed-ucxx-cu12==0.52.0", "--target"]
+    return kept("distributed-ucxx-0.52", lambda d: pip(*install, d))
 
 
 def conda(*packages, alone=False):

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
 import yaml
 
 from . import downloads, standin
@@ -32,14 +33,9 @@ USED_PACKAGES = [
     *(path.name for path in (CHECKOUT / "repos/packages").iterdir()),
     *("py-" + name for name in [*PYTHON_PACKAGES, "nvidia-ml-py"]),
     *("python", "python-venv", "ucx", "hwloc", "gmake", "pkgconf", "gnuconfig", "rdma-core"),
-    *("cuda", "numactl"),
+    *("cuda", "numactl", "patchelf", "py-dask", "py-distributed", "py-pyyaml"),
     *("gcc", "gcc-runtime", "glibc", "compiler-wrapper"),
 ]
-# A new Spack does that on its first solve, but later calls have no network.
-DOWNLOAD_SOLVER_AND_PACKAGES = (
-    "import spack.bootstrap as b, spack.repo; spack.repo.PATH.providers_for('mpi'); "
-    "exec('with b.ensure_bootstrap_configuration(): b.ensure_clingo_importable_or_raise()')"
-)
 UNUSED = {"buildable": False}
 RDMA = "+verbs+rdmacm+rc+ud+dc+mlx5_dv"
 
@@ -87,7 +83,10 @@ class Site:
         self.environ["SPACK_USER_CONFIG_PATH"] = str(self.user_config)
         self.version = tuple(map(int, self.online("--version").stdout.split()[0].split(".")[:2]))
         self.online("compiler", "find", "--scope", "user")
-        self.online("python", "-c", DOWNLOAD_SOLVER_AND_PACKAGES)
+        # A new Spack downloads its packages and its solver now. Later calls have no network.
+        self.online("providers", "mpi")
+        if self.online("python", "-c", "import clingo", status=None).returncode:
+            self.online("spec", "gmake")
 
     def online(self, *arguments, **options):
         return run(self.command, *arguments, env=self.environ, timeout=1800, **options)
@@ -134,7 +133,7 @@ class Site:
     @functools.cached_property
     def python_externals(self):
         python = self.python_prefix / "bin/python3"
-        version = run(python, "--version").stdout.split()[1]
+        version = downloads.python_version(python)
         packages = {**self.unused_packages}
         packages["python"] = external(f"python@{version}", self.python_prefix)
         for name, releases in PYTHON_PACKAGES.items():
@@ -155,16 +154,54 @@ class Site:
             packages["py-nvidia-ml-py"] = {"require": ["@" + NVIDIA_ML_PY]}
         return packages
 
-    def only_solved(self, python="3.11.9"):
+    def only_solved(self, python="3.11.9", dask=None):
         """Externals that are not there, for quick solves. UCX is left to the solver."""
         packages = {**self.unused_packages, **TOOLS, "numactl": external("numactl@2", "/usr")}
         versions = {"py-" + name: releases for name, releases in PYTHON_PACKAGES.items()}
-        for name, releases in {"python": [python], "cuda": ["12.9.0"], **versions}.items():
+        versions.update(dict.fromkeys(["py-dask", "py-distributed"], [dask or downloads.DASK]))
+        versions["py-pyyaml"] = ["6"]
+        tools = {"python": [python], "cuda": ["12.9.0"], "patchelf": ["0.14"]}
+        for name, releases in {**tools, **versions}.items():
             entries = [{"spec": f"{name}@{release}", "prefix": "/usr"} for release in releases]
             if self.version >= (1, 1) and name in versions:
                 entries = [{**entry, "dependencies": [{"spec": "python"}]} for entry in entries]
             packages[name] = {"buildable": False, "externals": entries}
         return packages
+
+    def dask_externals(self, version):
+        prefix = downloads.dask_prefix(version, self.python_prefix / "bin/python3")
+        releases = {"py-dask": f"{version}+array+distributed~dataframe", "py-distributed": version}
+        packages = {}
+        for name, release in {**releases, "py-pyyaml": "6"}.items():
+            packages[name] = external(f"{name}@{release}", prefix)
+            if self.version >= (1, 1):
+                packages[name]["externals"][0]["dependencies"] = [{"spec": "python"}]
+        return packages
+
+    @property
+    def ucxx_externals(self):
+        if self.version < (1, 0):
+            pytest.skip("Spack 0.23 has no nvidia-ml-py 12, which UCXX needs")
+        patchelf = Path(shutil.which("patchelf") or lacking("patchelf"))
+        externals = {**self.python_externals, **self.dask_externals(downloads.DASK)}
+        return {**externals, "patchelf": external("patchelf@0.14", patchelf.parent.parent)}
+
+    @functools.cached_property
+    def wheel_mirror(self):
+        """The published wheels of this host, under the checksums that they really have."""
+        mirror = self.root / "wheels"
+        for wheel in downloads.ucxx_wheels(self.python_prefix / "bin/python3").iterdir():
+            serve(mirror, wheel, hashlib.sha256(wheel.read_bytes()).hexdigest(), "")
+        return mirror
+
+    def ucxx(self, *specs, ucx, packages=(), mirrors=(), config=()):
+        """An environment for the real UCXX, with checksums on."""
+        return self.environment(
+            *specs,
+            packages={**self.ucxx_externals, "ucx": ucx, **dict(packages)},
+            mirrors=[self.wheel_mirror, self.sdist_mirror, *mirrors],
+            config={"checksum": True, **dict(config)},
+        )
 
     @functools.cached_property
     def sdist_mirror(self):
@@ -282,8 +319,8 @@ class Site:
         )
 
 
-def serve(mirror, archive, sha256):
-    path = mirror / "_source-cache/archive" / sha256[:2] / f"{sha256}.tar.gz"
+def serve(mirror, archive, sha256, extension=".tar.gz"):
+    path = mirror / "_source-cache/archive" / sha256[:2] / f"{sha256}{extension}"
     path.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(archive, path)
 
@@ -327,13 +364,19 @@ class Environment:
         assert result.returncode != 0 and self.prefix() is None, result.output
         return result.output
 
-    def prefix(self, name="py-ucx-py"):
-        """None if it is not installed."""
+    @property
+    def binding(self):
+        return "py-ucx-py" if self.nodes("py-ucx-py") else "py-ucxx"
+
+    def prefix(self, name=None):
+        """The binding's, by default. None if it is not installed."""
+        name = name or self.binding
         pattern = f"{name}-*-{self.node(name)['hash']}"
         # A padded store may lie inside the plain one.
         found = (self.site.root / "store").rglob(pattern)
         return min(found, key=lambda path: len(path.parts), default=None)
 
     def module(self):
-        (path,) = (self.site.modules / "py-ucx-py").glob("*" + self.node("py-ucx-py")["hash"][:7])
-        return "py-ucx-py/" + path.name
+        name = self.binding
+        (path,) = (self.site.modules / name).glob("*" + self.node(name)["hash"][:7])
+        return f"{name}/{path.name}"

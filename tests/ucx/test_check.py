@@ -45,7 +45,8 @@ def test_json_reports_the_loaded_libraries_and_the_transfer(binding):
 def test_text_shows_the_binding_and_both_ucxs(binding):
     lines = binding.check().stdout.splitlines()
     assert lines[0] == f"binding        ok       ucp 0.44.0+standin in {binding.site_dir}/ucp"
-    assert lines[1].endswith(f"ok       UCX {NEW}, from {binding.ucx.prefix}, as built against")
+    assert lines[1] == "variants       ok       py-ucx-py ~shm"
+    assert lines[2].endswith(f"ok       UCX {NEW}, from {binding.ucx.prefix}, as built against")
     assert lines[-1] == "result         OK"
 
 

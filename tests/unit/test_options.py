@@ -28,6 +28,10 @@ def test_a_senseless_timeout_is_a_usage_error(capsys, timeout):
         ("--binding=mpi", "ucxx"),
         ("--shared-dir=", "empty"),
         ("--rounds=3", "belong to `ucx-py-check bench`"),
+        ("dask --rounds=3", "belong to `ucx-py-check bench`"),
+        ("--scheduler=node1", "examined by `ucx-py-check dask`"),
+        ("dask --scheduler=node1:port", "ucx://node1:8786"),
+        ("dask --scheduler=a --scheduler-file=b", "not allowed with"),
         ("bench --rounds=0", "from 1 to"),
         ("bench --try=fast", "NAME=VALUE"),
         ("bench --plot=plot.docx", ".png"),
@@ -44,6 +48,19 @@ def test_bad_options_are_refused_with_the_next_step(capsys, arguments, hint):
 )
 def test_a_binding_as_people_name_it(typed, meant):
     assert options.parse(["--binding", typed] if typed else []).bindings == meant
+
+
+@pytest.mark.parametrize(
+    "typed, meant",
+    [
+        (" 'UCX://node-1.site:4000/' ", "ucx://node-1.site:4000"),
+        ("node1", "tcp://node1:8786"),
+        ("ucxx://10.0.0.1", "ucxx://10.0.0.1:8786"),
+        ("tls://[::1]:1", "tls://[::1]:1"),
+    ],
+)
+def test_a_schedulers_address_as_people_paste_it(typed, meant):
+    assert options.parse(["dask", "--scheduler", typed]).scheduler == meant
 
 
 def test_version(capsys):

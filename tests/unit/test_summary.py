@@ -75,7 +75,7 @@ def test_notes_are_read_even_when_they_hold_unknown_keys(meeting):
     notes.post_outcome(meeting, MOVED)
     for name in ("node.0", "outcome.0"):
         meeting.post(name, with_unknown_keys(meeting.read(name)))
-    assert json.dumps(meeting.read("node.0")).count('"new"') == 4
+    assert json.dumps(meeting.read("node.0")).count('"new"') == 5
     assert notes.of_task(meeting, 0) == own
     assert notes.node_of(meeting, 0).listener == Door("a", ["192.0.2.1"], 7, "secret")
 
@@ -88,5 +88,7 @@ def test_a_report_that_lacks_later_keys_is_read(meeting):
 def test_only_what_happened_has_a_key_since_the_released_check_goes_by_keys(meeting):
     notes.post_node(meeting, Node(Report(), Door("a", ["192.0.2.1"])))
     notes.post_outcome(meeting, MOVED)
-    assert meeting.read("node.0") == {"report": asdict(Report()), "listener": {}}
+    note = meeting.read("node.0")
+    assert note["listener"] == {} and list(note["report"])[-1] == "nodes"
+    assert {**note["report"], **note["later"]} == asdict(Report())
     assert set(meeting.read("outcome.0")) == {"transfer", "settings"}

@@ -17,6 +17,8 @@ NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
     identity.import_failure,
     identity.lost_binding,
     identity.binding,
+    identity.other_bindings,
+    settings.variants,
     identity.libraries,
     identity.foreign_plugins,
     host.built_with,

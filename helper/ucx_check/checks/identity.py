@@ -8,7 +8,7 @@ from ..bindings import LEAVE_WHEEL, WHEEL_DIR, Binding
 from ..facts import Facts, Loaded, TransferFacts
 from ..libraries import UCX_LIBRARIES
 from ..record import Record
-from ..report import FAIL, OK, WARN, Finding
+from ..report import FAIL, OK, UNKNOWN, WARN, Finding
 
 FOREIGN_UCX_REMEDY = (
     "Look for another UCX in LD_PRELOAD, in LD_LIBRARY_PATH or loaded at Python's start, and "
@@ -56,6 +56,13 @@ def binding(facts: Facts) -> Iterator[Finding]:
     else:
         message = f"{module} {loaded.version} in {os.path.dirname(loaded.path)}"
         yield Finding("binding", OK, message)
+
+
+def other_bindings(facts: Facts) -> Iterator[Finding]:
+    if facts.loaded:
+        for other in facts.installed[1:]:
+            message = f"{other.module} is installed too, and was not checked"
+            yield Finding("binding", UNKNOWN, message, _instead(other))
 
 
 def libraries(facts: Facts) -> Iterator[Finding]:

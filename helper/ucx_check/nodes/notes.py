@@ -1,11 +1,15 @@
 """What each task leaves at the meeting. Tasks of other releases read and write these too."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Dict, List, NamedTuple, Optional, Type
 
 from ..protocol import T, decode
 from ..report import Report, Transfer
 from .meeting import Meeting
+
+# The first release of the check stops at a key of a report that it does not know.
+_KEYS = [key.name for key in fields(Report)]
+LATER_KEYS = _KEYS[_KEYS.index("nodes") + 1 :]
 
 
 @dataclass
@@ -48,12 +52,16 @@ def post_host(meeting: Meeting, host: str) -> None:
 def post_node(meeting: Meeting, node: Node) -> None:
     # Other releases go by which keys there are.
     listener = asdict(node.listener) if node.listener.port else {}
-    meeting.post(f"node.{meeting.task.rank}", {**asdict(node), "listener": listener})
+    report = asdict(node.report)
+    later = {key: report.pop(key) for key in LATER_KEYS}
+    meeting.post(
+        f"node.{meeting.task.rank}", {"report": report, "later": later, "listener": listener}
+    )
 
 
 def post_outcome(meeting: Meeting, outcome: Outcome) -> None:
-    fields = {key: value for key, value in asdict(outcome).items() if value is not None}
-    meeting.post(f"outcome.{meeting.task.rank}", fields)
+    note = {key: value for key, value in asdict(outcome).items() if value is not None}
+    meeting.post(f"outcome.{meeting.task.rank}", note)
 
 
 def has_joined(meeting: Meeting, rank: int) -> bool:
@@ -70,7 +78,10 @@ def _read(meeting: Meeting, kind: Type[T], name: str) -> Optional[T]:
 
 
 def node_of(meeting: Meeting, rank: int) -> Optional[Node]:
-    return _read(meeting, Node, f"node.{rank}")
+    note = meeting.read(f"node.{rank}")
+    if not isinstance(note, dict):
+        return None
+    return decode(Node, {**note, "report": {**note["report"], **note.get("later", {})}})
 
 
 def of_task(meeting: Meeting, rank: int) -> Notes:

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Sequence, Tuple
 
 from .. import checks
 from ..facts import TransferFacts
-from ..report import FAIL, OK, WARN, Finding, PeerTransfer, Report, TaskReport
+from ..report import FAIL, MOST_NAMES, OK, WARN, Finding, PeerTransfer, Report, TaskReport, names
 from .notes import Notes
-
-MOST_NAMES_SHOWN = 8
 
 
 class Run(NamedTuple):
@@ -33,13 +31,6 @@ class Run(NamedTuple):
     def links(self) -> Iterator[Tuple[Notes, Notes]]:
         """Each task, with the next."""
         return zip(self.notes, self.notes[1:] + self.notes[:1])
-
-
-def _names(items: Iterable[object], most: Optional[int] = None) -> str:
-    names = list(dict.fromkeys(map(str, items)))
-    shown = names[:most]
-    more = len(names) - len(shown)
-    return f"{', '.join(shown)} and {more} more" if more else ", ".join(shown)
 
 
 def _add_link(sender: Notes, peer: str, required: Sequence[str]) -> None:
@@ -70,8 +61,8 @@ def _merged(run: Run) -> Iterator[Finding]:
     all_hosts = max(len(run.hosts), len(run.nodes))
     for found in sorted(hosts, key=lambda found: order.index(found.name)):
         if len(set(hosts[found])) < all_hosts:
-            names = _names(hosts[found], MOST_NAMES_SHOWN if found.verdict == OK else None)
-            yield replace(found, message=f"[{names}] {found.message}")
+            shown = names(hosts[found], MOST_NAMES if found.verdict == OK else None)
+            yield replace(found, message=f"[{shown}] {found.message}")
         else:
             yield found
 
@@ -83,7 +74,7 @@ def _disagreement(run: Run) -> Iterator[Finding]:
             software = f"{report.binding} {report.binding_version} on UCX {report.ucx_version}"
             hosts.setdefault(software, []).append(report.host)
     if len(hosts) > 1:
-        lines = [f"{_names(names, MOST_NAMES_SHOWN)}: {text}" for text, names in hosts.items()]
+        lines = [f"{names(group, MOST_NAMES)}: {text}" for text, group in hosts.items()]
         message = "\n  ".join(["The nodes differ:", *lines])
         yield Finding("nodes", WARN, message, "Load the same modules on every node.")
 
@@ -92,11 +83,11 @@ def _absentees(run: Run) -> Iterator[Finding]:
     absent = [rank for rank, note in enumerate(run.notes) if not note.host]
     if not absent:
         return
-    message = f"Task {_names(absent, MOST_NAMES_SHOWN)} of {len(run.notes)} never joined. "
+    message = f"Task {names(absent, MOST_NAMES)} of {len(run.notes)} never joined. "
     if silent := sorted(set(run.nodes).difference(run.hosts)):
-        message += f"There is no word from {_names(silent)}."
+        message += f"There is no word from {names(silent)}."
     else:
-        message += f"The others are on {_names(run.hosts, MOST_NAMES_SHOWN)}."
+        message += f"The others are on {names(run.hosts, MOST_NAMES)}."
     remedy = (
         f"Check that the command starts there, and that {run.shared_dir} is shared "
         "(--shared-dir names another). For a check of each node by itself, give --local."
@@ -112,7 +103,7 @@ def _dropouts(run: Run) -> Iterator[Finding]:
         if note.host and note.outcome is None and (following.report or not note.report)
     ]
     if stopped:
-        message = f"{_names(stopped)} joined, but did not finish."
+        message = f"{names(stopped)} joined, but did not finish."
         remedy = (
             "Look for a crash or a hang there, or on the next task's node. Or raise --timeout."
         )
@@ -124,7 +115,7 @@ def _cut_off(run: Run) -> Iterator[Finding]:
     failed = [bool(note.outcome and note.outcome.error) for note in run.notes]
     hosts = [note.host for rank, note in enumerate(run.notes) if failed[rank] and failed[rank - 1]]
     if hosts and not all(failed):
-        message = f"{_names(hosts)} can neither reach the next task nor be reached."
+        message = f"{names(hosts)} can neither reach the next task nor be reached."
         yield Finding("nodes", FAIL, message, "Check its network, or leave it out of the job.")
 
 
@@ -137,13 +128,13 @@ def _coverage(run: Run) -> Finding:
     """What a run in which nothing else failed has proved."""
     tasks, hosts = len(run.notes), run.hosts
     if unverified := [report.host for report in run.reports if not report.transfer]:
-        message = f"The task after {_names(unverified)} was not ready in time."
+        message = f"The task after {names(unverified)} was not ready in time."
         return Finding("nodes", FAIL, message, "Raise --timeout.")
     if len(hosts) == 1:
         message = f"All {tasks} tasks ran on {hosts[0]}, so no network was checked."
         remedy = "Start one on each node: `srun -N2`, or `mpirun --map-by ppr:1:node`."
         return Finding("nodes", WARN, message, remedy)
-    return Finding("nodes", OK, f"{tasks} tasks on {_names(hosts, MOST_NAMES_SHOWN)}")
+    return Finding("nodes", OK, f"{tasks} tasks on {names(hosts, MOST_NAMES)}")
 
 
 def combine(run: Run, required: Sequence[str]) -> Report:

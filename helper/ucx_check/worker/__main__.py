@@ -10,7 +10,11 @@ import signal
 import sys
 
 # The module of each role. Only one is imported, since every task starts several workers.
-ROLES = {"describe": "probes", "gpus": "probes", "listen": "traffic", "send": "traffic"}
+ROLES = {
+    **dict.fromkeys(["describe", "gpus"], "probes"),
+    **dict.fromkeys(["listen", "send"], "traffic"),
+    **dict.fromkeys(["dask_scheduler", "dask_worker", "dask_client"], "dask_roles"),
+}
 
 
 def import_own_package() -> None:

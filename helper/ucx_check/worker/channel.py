@@ -7,6 +7,7 @@ import traceback
 from dataclasses import asdict
 from typing import Any, Iterator, Optional, Type
 
+from .. import libc
 from ..protocol import Raised, T, decode
 
 
@@ -22,6 +23,8 @@ class Channel:
     def __exit__(self, kind: object, error: Optional[BaseException], _: object) -> bool:
         if not isinstance(error, Exception):
             return False
+        # UCX's reasons wait in C's buffer, and the check quotes them.
+        libc.flush_all_streams()
         self.answer(Raised(traceback.format_exception_only(type(error), error)[-1].strip()))
         return True
 

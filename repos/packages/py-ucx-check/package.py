@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "a98a60a730f316a344149c93aa71b4dc3ca36f469e93c1cd52fae51529cb4389"
+HELPER_DIGEST = "3910698aa5fa69e565abce67ad40973dd132ca53b0ccdd7609bea719c94745dd"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

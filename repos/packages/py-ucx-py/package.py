@@ -9,9 +9,13 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "a98a60a730f316a344149c93aa71b4dc3ca36f469e93c1cd52fae51529cb4389"
+HELPER_DIGEST = "3910698aa5fa69e565abce67ad40973dd132ca53b0ccdd7609bea719c94745dd"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
+
+NO_DASK_BACKEND = (
+    "distributed has no backend for UCX-Py after 2025.7.0: ask for that one, or for py-ucxx+dask"
+)
 
 
 def helper(name: str) -> Any:
@@ -71,9 +75,11 @@ class PyUcxPy(PythonPackage):
     variant("thread_multiple", default=True, description="Require thread support in UCX")
     variant("cuda", default=False, description="Require CUDA support in UCX")
     variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
+    variant("dask", default=False, description="Add a Dask that runs on UCX-Py")
 
     # Older releases always turn UCX's new protocols off, and shared memory is then slower.
     conflicts("+shm", when="@:0.43", msg="+shm needs UCX-Py 0.44 or later")
+    conflicts("^py-distributed@2025.8:", when="+dask", msg=NO_DASK_BACKEND)
 
     depends_on("c", type="build")
 
@@ -106,6 +112,9 @@ class PyUcxPy(PythonPackage):
         depends_on("py-pynvml@11.4.1:", when="@0.26:")
         depends_on("py-pynvml@:11", when="@0.41")
         depends_on("py-pynvml@12", when="@0.42:")
+        depends_on("py-dask+array+distributed", when="+dask")
+        # The oldest that is known to work. Every supported Spack has it.
+        depends_on("py-distributed@2024.7.1:", when="+dask")
 
     # No upper bound: the oldest and the newest release both work on UCX 1.22.
     depends_on("ucx@1.9:")
@@ -183,6 +192,8 @@ class PyUcxPy(PythonPackage):
         return checks[0].prefix if checks else self.prefix
 
     def _check(self, *options: str) -> None:
+        if self.spec.satisfies("+dask"):
+            options = ("dask", *options)
         # An install from before the shm variant has a check without these two.
         if "shm" in self.spec.variants:
             # --local, because Spack itself may be one of several tasks of an srun.

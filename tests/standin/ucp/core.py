@@ -7,7 +7,9 @@ from ._libs import ucx_api
 worker = functools.lru_cache(maxsize=None)(ucx_api.Worker)
 
 
-def init():
+def init(options=(), env_takes_precedence=True):
+    for name, value in dict(options).items():
+        os.environ.setdefault("UCX_" + name, value)
     worker()
 
 
@@ -15,13 +17,19 @@ def _pause():
     return asyncio.sleep(0 if os.environ.get("UCXPY_NON_BLOCKING_MODE") else 0.0005)
 
 
+def _bytes_of(buffer):
+    return memoryview(buffer).cast("B")
+
+
 class Endpoint:
     def __init__(self, handle):
-        self._handle = handle
+        self._handle, self._aborted = handle, False
 
     async def _finish(self, request):
         while not request.done():
             self._handle.raise_if_failed()
+            if self._aborted:
+                raise ConnectionError("aborted")
             if not worker().progress():
                 await _pause()
 
@@ -34,10 +42,15 @@ class Endpoint:
         return self
 
     async def send(self, buffer):
-        await self._finish(self._handle.tag_send(buffer, self._send_tag))
+        await self._finish(self._handle.tag_send(_bytes_of(buffer), self._send_tag))
 
     async def recv(self, buffer):
-        await self._finish(worker().tag_recv(buffer, self._recv_tag))
+        # UCX may write into it even after the receive is cancelled.
+        self._inbox = _bytes_of(buffer)
+        await self._finish(worker().tag_recv(self._inbox, self._recv_tag))
+
+    def abort(self):
+        self._aborted = True
 
     def ucx_info(self):
         return self._handle.info()

@@ -1,0 +1,167 @@
+"""Whether Dask has a backend for the binding, and whether its workers run on the right UCX."""
+
+import functools
+import os
+import shlex
+from typing import Callable, Dict, Iterator, List, Mapping, Sequence
+
+from .. import transports
+from ..bindings import WHEEL_DIR, Binding
+from ..dask.messages import DaskWorker, Job, Stack
+from ..report import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, Report, names
+
+UCX_PROTOCOLS = ("ucx://", "ucxx://")
+DASKS_CONFIGURATION = (
+    "`distributed.comm.ucx` or `distributed-ucxx`, in DASK_* variables or YAML files"
+)
+
+
+def _text(settings: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(settings.items()))
+
+
+def not_imported(binding: Binding, cause: str, late: bool) -> Finding:
+    remedy = (
+        f"Install {binding.spack_package}+dask, and load its module. Or install Dask with pip."
+    )
+    if late:
+        remedy = "On a slow file system, raise --timeout."
+    elif "No module named" not in cause:
+        remedy = "Look for a fault in Dask's configuration, and for a dask of another version."
+    return Finding("dask", FAIL, f"Cannot import distributed: {cause}", remedy)
+
+
+def backend(binding: Binding, stack: Stack) -> Iterator[Finding]:
+    if stack.protocol:
+        versions = f"dask {stack.dask}, distributed {stack.distributed}, {stack.backend}"
+        yield Finding("dask", OK, f"{versions}\nThe protocol to write is {stack.protocol}://")
+    else:
+        lines = [f"distributed {stack.distributed} has no backend for {binding.title}."]
+        yield Finding(
+            "dask", FAIL, "\n".join(filter(None, [*lines, stack.backend])), binding.dask_remedy
+        )
+
+
+def settings(report: Report, stack: Stack) -> Iterator[Finding]:
+    if not stack.protocol:
+        return
+    if stack.settings is None:
+        yield Finding("dask settings", UNKNOWN, "this Dask does not tell what it derives")
+        return
+    # The environment wins over Dask's configuration.
+    in_force = {k: v for k, v in stack.settings.items() if k not in report.environment}
+    lines = [_text(in_force) or "Dask adds no UCX setting"]
+    if overridden := sorted(stack.settings.keys() - in_force.keys()):
+        lines.append(f"The environment overrides its {' and '.join(overridden)}")
+    # UCX would go on without them, over TCP.
+    usable = report.transports_usable
+    lacking = transports.unmet(in_force.get("UCX_TLS", ""), usable) if usable else []
+    if lacking:
+        message = f"Dask asks for {_text(in_force)}, but this node has no usable {names(lacking)}."
+        remedy = f"Run where it has, or turn that off in {DASKS_CONFIGURATION}."
+        yield Finding("dask settings", FAIL, message, remedy)
+    else:
+        yield Finding("dask settings", OK, "\n".join(lines))
+
+
+def job_failed(stack: Stack, protocol: str, cause: str) -> Finding:
+    if "before the timeout" in cause:
+        remedy = "On a slow or busy node, raise --timeout."
+    elif protocol == "tcp":
+        remedy = "That is without UCX. Look at Dask's configuration, and at its preload scripts."
+    elif stack.settings:
+        remedy = f"Try without {_text(stack.settings)}. Dask has that from {DASKS_CONFIGURATION}."
+    else:
+        remedy = "Look at Dask's configuration, and try the distributed that +dask brings."
+    return Finding("dask job", FAIL, f"A cluster on {protocol}:// failed: {cause}", remedy)
+
+
+def job(protocol: str, over_ucx: Job, over_tcp: Job) -> Finding:
+    message = (
+        f"{over_ucx.bytes >> 20} MiB moved between two workers and verified: "
+        f"{over_ucx.seconds:.2f} s on {protocol}://, {over_tcp.seconds:.2f} s on tcp://"
+    )
+    return Finding("dask job", OK, message)
+
+
+def _ucx_of(worker: DaskWorker) -> str:
+    homes = sorted({os.path.dirname(path) for path in worker.libraries})
+    return f"UCX {worker.ucx_version} from {' and '.join(homes)}" if worker.binding else "no UCX"
+
+
+def own_workers(report: Report, workers: Sequence[DaskWorker]) -> Iterator[Finding]:
+    strays = {path for worker in workers for path in worker.libraries} - set(report.libraries)
+    if strays or any(worker.binding != report.binding for worker in workers):
+        message = f"Dask's workers loaded {names(map(_ucx_of, workers))}, unlike this check."
+        remedy = "Look for what loads another UCX in Dask's preload scripts."
+        yield Finding("dask workers", FAIL, message, remedy)
+    else:
+        yield Finding("dask workers", OK, f"{len(workers)} on {names(map(_ucx_of, workers))}")
+
+
+def bad_scheduler_file(path: object, cause: str) -> Finding:
+    remedy = "Give the file that `dask scheduler --scheduler-file` wrote, once it has started."
+    return Finding("dask scheduler", FAIL, f"Cannot use {path}: {cause}.", remedy)
+
+
+def no_scheduler(address: str, cause: str) -> Finding:
+    remedy = (
+        "Check that it runs, and give its address with the protocol that it printed, such as "
+        "ucx://node1:8786."
+    )
+    return Finding("dask scheduler", FAIL, f"{address} does not answer: {cause}", remedy)
+
+
+def silent_workers(cause: str) -> Finding:
+    remedy = "Look for a worker that hangs, in the scheduler's log. Or raise --timeout."
+    return Finding("dask workers", FAIL, f"Not every worker answered: {cause}", remedy)
+
+
+def _differences(workers: Sequence[DaskWorker]) -> Iterator[str]:
+    aspects: List[Callable[[DaskWorker], str]] = [
+        lambda worker: f"Python {worker.python}",
+        lambda worker: f"distributed {worker.distributed}",
+        lambda worker: f"{worker.binding} {worker.binding_version}",
+        _ucx_of,
+    ]
+    for name in sorted({name for worker in workers for name in worker.settings}):
+        aspects.append(functools.partial(_setting_of, name))
+    for aspect in aspects:
+        groups: Dict[str, List[str]] = {}
+        for worker in workers:
+            groups.setdefault(aspect(worker), []).append(worker.address)
+        if len(groups) > 1:
+            yield from (f"{text}: {names(group, MOST_NAMES)}" for text, group in groups.items())
+
+
+def _setting_of(name: str, worker: DaskWorker) -> str:
+    return _text({name: worker.settings[name]}) if name in worker.settings else f"no {name}"
+
+
+def running_workers(
+    scheduler: str, workers: Sequence[DaskWorker], stack: Stack
+) -> Iterator[Finding]:
+    if not workers:
+        yield Finding("dask workers", FAIL, f"{scheduler} has no worker.", "Start them first.")
+        return
+    for worker in workers:
+        if worker.error:
+            message = f"{worker.address} cannot describe itself: {worker.error}"
+            yield Finding("dask workers", FAIL, message, "See that worker's log.")
+    on_ucx = [w for w in workers if w.address.startswith(UCX_PROTOCOLS) and not w.error]
+    if others := [w.address for w in workers if not w.address.startswith(UCX_PROTOCOLS)]:
+        message = f"{len(others)} of {len(workers)} are not on UCX: {names(others, MOST_NAMES)}"
+        remedy = f"Start the scheduler and the workers with --protocol {stack.protocol or 'ucx'}."
+        yield Finding("dask workers", FAIL, message, remedy)
+    if lines := list(_differences(on_ucx)):
+        message = "\n  ".join(["The workers differ:", *lines])
+        yield Finding("dask workers", WARN, message, "Load the same modules and settings on each.")
+    elif on_ucx:
+        first, hosts = on_ucx[0], names((worker.host for worker in on_ucx), MOST_NAMES)
+        software = f"{first.binding} {first.binding_version} and {_ucx_of(first)}"
+        yield Finding("dask workers", OK, f"{len(on_ucx)} on {hosts}, with {software}")
+    if on_wheel := [w.address for w in on_ucx if _ucx_of(w).endswith(WHEEL_DIR)]:
+        message = (
+            f"These run on a libucx wheel, which has no InfiniBand: {names(on_wheel, MOST_NAMES)}"
+        )
+        yield Finding("dask workers", WARN, message, "Start them from the binding's module.")

@@ -1,0 +1,134 @@
+"""The steps of `ucx-py-check dask`, after a check that passed."""
+
+import contextlib
+import json
+import tempfile
+import time
+from pathlib import Path
+from typing import List, Optional, Tuple, Union
+
+from .. import protocol
+from ..addresses import LOOPBACK
+from ..bindings import BINDINGS, Binding
+from ..checks import dask as checks
+from ..diagnosis import Request
+from ..process import Worker, WorkerFailure
+from ..report import Report
+from .messages import Dask, DaskWorker, Job, Scheduler, Stack, StartCluster, UseBinding, Workers
+
+# Dask's own limit is longer than most people would wait.
+LONGEST_CONNECT = 15.0
+# tcp:// is only for comparison, and must leave time for UCX.
+TCP_SHARE_OF_TIME = 0.3
+
+
+def _start(role: str, binding: Binding, request: Request) -> Worker:
+    worker = Worker(role, request.deadline, request.environ)
+    worker.tell(UseBinding(binding.module))
+    return worker
+
+
+def _stack(report: Report, found: Dask, worker: Worker) -> Optional[Stack]:
+    try:
+        found.stack = worker.answer(Stack)
+    except WorkerFailure as failure:
+        late = time.monotonic() >= worker.deadline
+        report.add(checks.not_imported(BINDINGS[report.binding], str(failure), late))
+    return found.stack
+
+
+def _run_job(
+    scheduler: Worker, workers: List[Worker], start: StartCluster, patience: float
+) -> Tuple[Job, List[DaskWorker]]:
+    give_up = time.monotonic() + patience
+
+    def left() -> float:
+        return max(0.0, give_up - time.monotonic())
+
+    scheduler.tell(start)
+    address = scheduler.answer(Scheduler, left())
+    for worker in workers:
+        worker.tell(start)
+        worker.tell(address)
+    for worker in workers:
+        worker.answer(protocol.Started, left())
+    try:
+        return scheduler.answer(Job, left()), scheduler.answer(Workers, left()).workers
+    except WorkerFailure:
+        # A worker that has died knows the cause better.
+        for worker in filter(Worker.has_news, workers):
+            worker.answer(protocol.Started)
+        raise
+
+
+def _own_cluster(report: Report, found: Dask, request: Request) -> None:
+    """The same three processes serve tcp:// and then UCX, so that Dask is imported once."""
+    binding = BINDINGS[report.binding]
+    with contextlib.ExitStack() as held:
+        scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="ucx-py-check-"))
+        request = request._replace(
+            environ={**request.environ, "DASK_TEMPORARY_DIRECTORY": scratch}
+        )
+        scheduler = held.enter_context(_start("dask_scheduler", binding, request))
+        count = 2 if report.transfer else 0
+        workers = [
+            held.enter_context(_start("dask_worker", binding, request)) for _ in range(count)
+        ]
+        if stack := _stack(report, found, scheduler):
+            report.add(*checks.backend(binding, stack), *checks.settings(report, stack))
+        if not (report.ok and report.transfer and stack and stack.protocol):
+            return
+        ucx = StartCluster(stack.protocol, report.transfer.address)
+        start, left = StartCluster("tcp", LOOPBACK), request.deadline - time.monotonic()
+        try:
+            found.tcp_job, _ = _run_job(scheduler, workers, start, left * TCP_SHARE_OF_TIME)
+            start = ucx
+            found.job, found.workers = _run_job(scheduler, workers, start, left)
+        except WorkerFailure as failure:
+            report.add(checks.job_failed(stack, start.protocol, str(failure)))
+            return
+    report.add(*checks.own_workers(report, found.workers))
+    report.add(checks.job(ucx.protocol, found.job, found.tcp_job))
+
+
+def _address_in(file: Path) -> str:
+    address = json.loads(file.read_bytes())["address"]
+    if not isinstance(address, str):
+        raise TypeError
+    return address
+
+
+def _running_cluster(report: Report, found: Dask, request: Request, at: Union[str, Path]) -> None:
+    binding = BINDINGS[report.binding]
+    try:
+        # Read here, since Dask would wait for ever for a file that is not there.
+        found.scheduler = _address_in(at) if isinstance(at, Path) else at
+    except OSError as error:
+        return report.add(checks.bad_scheduler_file(at, str(error.strerror)))
+    except (ValueError, LookupError, TypeError):
+        return report.add(checks.bad_scheduler_file(at, "It holds no scheduler's address"))
+    with _start("dask_client", binding, request) as client:
+        if not (stack := _stack(report, found, client)):
+            return
+        report.add(*checks.backend(binding, stack))
+        patience = min(LONGEST_CONNECT, (request.deadline - time.monotonic()) / 2)
+        client.tell(Scheduler(found.scheduler, patience))
+        try:
+            client.answer(protocol.Started)
+        except WorkerFailure as failure:
+            return report.add(checks.no_scheduler(found.scheduler, str(failure)))
+        try:
+            found.workers = client.answer(Workers).workers
+        except WorkerFailure as failure:
+            return report.add(checks.silent_workers(str(failure)))
+    report.add(*checks.running_workers(found.scheduler, found.workers, stack))
+
+
+def run(report: Report, request: Request, scheduler: Union[str, Path, None]) -> Dask:
+    """Findings go into the report. If it has no transfer, no cluster is started either."""
+    found = Dask()
+    if scheduler:
+        _running_cluster(report, found, request, scheduler)
+    else:
+        _own_cluster(report, found, request)
+    return found

@@ -1,0 +1,175 @@
+"""A worker's roles in a Dask cluster. They run under the user's own Dask configuration."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import random
+import statistics
+import sys
+import time
+import zlib
+from typing import Any, Awaitable, List
+
+import dask
+import distributed
+import numpy
+from distributed.comm.registry import get_backend
+
+from .. import protocol
+from ..addresses import LOOPBACK
+from ..bindings import BINDINGS, Binding
+from ..dask.messages import DaskWorker, Job, Scheduler, Stack, StartCluster, UseBinding, Workers
+from . import dask_probe
+from .channel import Channel
+
+# Half of the arrays go each way.
+ARRAYS, ARRAY_BYTES = 32, 2 << 20
+# After one run that warms up.
+TIMED_RUNS = 3
+# Dask always opens an HTTP port.
+PRIVATE_PORT = f"{LOOPBACK}:0"
+SECONDS_TO_CLOSE = 2.0
+# Text, since a function's bytecode would not run on a worker with another Python.
+PROBE_CALL = "exec(source, names) or names['describe'](backends)"
+
+
+def _run(channel: Channel, steps: Awaitable[None]) -> None:
+    async def reported() -> None:
+        # At once, since clearing up after a broken cluster can take half a minute.
+        with channel:
+            try:
+                await steps
+            except RuntimeError as error:
+                # Dask wraps each cause in "failed to start".
+                raise error.__cause__ or error from None
+
+    # Its tracebacks would crowd out UCX's words, which the check quotes.
+    logging.disable()
+    asyncio.run(reported())
+
+
+def _stack(binding: Binding) -> Stack:
+    failure = ""
+    # ucx:// is the other binding's with some releases of distributed, or only raises an error.
+    for scheme in binding.dask_protocols:
+        try:
+            module = sys.modules[type(get_backend(scheme)).__module__]
+        except ValueError:
+            continue
+        except ImportError as error:
+            failure = f"{scheme}:// cannot be loaded: {error}"
+            continue
+        if module.__name__ == binding.dask_backend and hasattr(module, "init_once"):
+            package = sys.modules[module.__name__.partition(".")[0]]
+            own = package is distributed
+            backend = "its own backend" if own else f"{package.__name__} {package.__version__}"
+            settings = dask_probe.derived_settings(module)
+            return Stack(dask.__version__, distributed.__version__, scheme, backend, settings)
+    return Stack(dask.__version__, distributed.__version__, None, failure, None)
+
+
+async def _workers(client: Any) -> Workers:
+    backends = {binding.module: binding.dask_backend for binding in BINDINGS.values()}
+    scope = {"source": inspect.getsource(dask_probe), "names": {}, "backends": backends}
+    answers = await client.run(eval, PROBE_CALL, scope, on_error="return")
+    workers = []
+    for address, answer in sorted(answers.items()):
+        fields = {"error": repr(answer)} if isinstance(answer, BaseException) else answer
+        workers.append(protocol.decode(DaskWorker, {**fields, "address": address}))
+    return Workers(workers)
+
+
+def make_array(seed: int) -> Any:
+    """Random, so that Dask cannot compress it."""
+    return numpy.random.default_rng(seed).integers(0, 256, ARRAY_BYTES, dtype="uint8")
+
+
+async def _timed_exchange(client: Any, pair: List[str]) -> float:
+    seeds = [random.getrandbits(60) for _ in range(ARRAYS)]
+    ends = [(pair[index % 2], pair[1 - index % 2]) for index in range(ARRAYS)]
+    arrays = [client.submit(make_array, s, workers=[e[0]]) for s, e in zip(seeds, ends)]
+    expected = [zlib.crc32(make_array(seed)) for seed in seeds]
+    await distributed.wait(arrays)
+    start = time.perf_counter()
+    sums = [client.submit(zlib.crc32, a, workers=[e[1]]) for a, e in zip(arrays, ends)]
+    received = await client.gather(sums)
+    seconds = time.perf_counter() - start
+    if received != expected:
+        raise ValueError("an array arrived changed")
+    return seconds
+
+
+async def _exchanges(client: Any, pair: List[str]) -> Job:
+    times = [await _timed_exchange(client, pair) for _ in range(1 + TIMED_RUNS)]
+    return Job(ARRAYS * ARRAY_BYTES, statistics.median(times[1:]))
+
+
+async def _unless_a_worker_leaves(scheduler: Any, job: Awaitable[Job]) -> Job:
+    """Dask would wait for ever for the worker that a task is tied to."""
+    task = asyncio.ensure_future(job)
+    while not task.done():
+        await asyncio.wait([task], timeout=0.1)
+        if len(scheduler.workers) < 2:
+            raise ConnectionError("a worker left the cluster")
+    return task.result()
+
+
+async def _schedule(channel: Channel, start: StartCluster) -> None:
+    scheduler = await distributed.Scheduler(
+        protocol=start.protocol,
+        host=start.host,
+        port=0,
+        dashboard=False,
+        dashboard_address=PRIVATE_PORT,
+    )
+    channel.answer(Scheduler(scheduler.address))
+    client = await distributed.Client(scheduler.address, asynchronous=True)
+    await client.wait_for_workers(2)
+    job = await _unless_a_worker_leaves(scheduler, _exchanges(client, list(scheduler.workers)))
+    channel.answer(job)
+    channel.answer(await _workers(client))
+    await client.close()
+    await scheduler.close()
+
+
+async def _work(channel: Channel, start: StartCluster, scheduler: Scheduler) -> None:
+    worker = await distributed.Worker(
+        scheduler.address,
+        protocol=start.protocol,
+        host=start.host,
+        nthreads=1,
+        dashboard_address=PRIVATE_PORT,
+    )
+    channel.answer(protocol.Started())
+    await worker.finished()
+
+
+async def _examine(channel: Channel, scheduler: Scheduler) -> None:
+    connect = distributed.Client(scheduler.address, asynchronous=True, timeout=scheduler.patience)
+    client = await connect
+    channel.answer(protocol.Started())
+    workers = await _workers(client)
+    # Ahead of the answer, on which the check ends this process.
+    with contextlib.suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(client.close(), SECONDS_TO_CLOSE)
+    channel.answer(workers)
+
+
+def dask_scheduler(channel: Channel) -> None:
+    """For each cluster that is asked for: its scheduler, and the client that runs the job."""
+    channel.answer(_stack(BINDINGS[channel.request(UseBinding).module]))
+    for start in channel.requests(StartCluster):
+        _run(channel, _schedule(channel, start))
+
+
+def dask_worker(channel: Channel) -> None:
+    channel.request(UseBinding)
+    for start in channel.requests(StartCluster):
+        _run(channel, _work(channel, start, channel.request(Scheduler)))
+
+
+def dask_client(channel: Channel) -> None:
+    """Looks at a running cluster, and submits nothing."""
+    channel.answer(_stack(BINDINGS[channel.request(UseBinding).module]))
+    _run(channel, _examine(channel, channel.request(Scheduler)))

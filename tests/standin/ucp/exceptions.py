@@ -1,0 +1,3 @@
+"""The names that Dask's backend catches."""
+
+UCXBaseException = UCXError = UCXCloseError = UCXCanceled = ConnectionError

@@ -1,0 +1,214 @@
+"""ucx-py-check dask, on real Dask, UCXX and UCX."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support import downloads
+from support.bindings import findings
+from support.commands import isolated
+from support.downloads import DASK, NEWER_DASK
+from support.probes import NEW
+
+INFINIBAND = {"DASK_DISTRIBUTED__COMM__UCX__INFINIBAND": "True"}
+
+
+@pytest.fixture
+def with_dask(tmp_path):
+    """The environment with that Dask. Afterwards, no file or process may be left."""
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+
+    def environ(built, version=DASK, backend=True, **more):
+        paths = [built.site_dir, downloads.dask_site(version)]
+        if backend:
+            paths.append(downloads.dask_backend_site())
+        return {"PYTHONPATH": ":".join(map(str, paths)), "TMPDIR": scratch, **more}
+
+    yield environ
+    assert list(scratch.iterdir()) == []
+    for process in Path("/proc").glob("[0-9]*/environ"):
+        # Any process may end meanwhile, or be another user's.
+        with contextlib.suppress(OSError):
+            assert f"TMPDIR={scratch}".encode() not in process.read_bytes()
+
+
+def failure(built, environ, *arguments):
+    result = built.check("dask", "--json", *arguments, environ=environ, status=1)
+    assert "Traceback" not in result.output
+    (problem,) = json.loads(result.stdout)["problems"]
+    return problem
+
+
+@pytest.mark.slow
+def test_a_cluster_moves_arrays_under_the_users_configuration(ucxx, with_dask, tmp_path):
+    (tmp_path / "dask.yaml").write_text(
+        "distributed-ucxx: {tcp: true, environment: {max-eager-rails: '1', tcp-nodelay: 'y'}}"
+    )
+    environ = with_dask(ucxx, NEWER_DASK, DASK_CONFIG=tmp_path / "dask.yaml", UCX_TCP_NODELAY="n")
+    report = ucxx.report("dask", environ=environ, cwd=environ["TMPDIR"])
+    found = report["dask"]
+    assert (found["stack"]["distributed"], found["stack"]["protocol"]) == (NEWER_DASK, "ucx")
+    derived = {"UCX_TLS": "tcp", "UCX_SOCKADDR_TLS_PRIORITY": "tcp", "UCX_MAX_EAGER_RAILS": "1"}
+    assert found["stack"]["settings"] == derived
+    assert len(found["workers"]) == 2
+    for worker in found["workers"]:
+        assert worker["address"].startswith("ucx://192.0.2.1:")
+        assert worker["libraries"] == report["libraries"]
+        assert worker["settings"].items() >= {**derived, "UCX_TCP_NODELAY": "n"}.items()
+    seconds = [found[job]["seconds"] for job in ("job", "tcp_job")]
+    assert findings(report, "dask job").endswith(
+        "{:.2f} s on ucx://, {:.2f} s on tcp://".format(*seconds)
+    )
+
+
+@pytest.mark.parametrize("which, protocol", [("ucxx", "ucxx"), ("binding", "ucx")])
+def test_the_protocol_is_the_one_that_leads_to_this_binding(request, with_dask, which, protocol):
+    built = request.getfixturevalue(which)
+    report = built.report("dask", "--no-transfer", environ=with_dask(built))
+    assert findings(report, "dask").endswith(f"The protocol to write is {protocol}://")
+    assert report["dask"]["job"] is None
+
+
+def test_no_dask_names_the_variant(binding):
+    assert "Install py-ucx-py+dask" in failure(binding, {}, "--no-transfer")
+
+
+@pytest.mark.parametrize(
+    "which, version, backend, remedy",
+    [
+        ("ucxx", DASK, False, "distributed-ucxx"),
+        ("ucxx", NEWER_DASK, False, "distributed-ucxx"),
+        ("binding", NEWER_DASK, False, "is 2025.7.0"),
+        # Its ucx:// works, but through UCXX.
+        ("binding", NEWER_DASK, True, "is 2025.7.0"),
+    ],
+)
+def test_a_dask_with_no_backend(request, with_dask, which, version, backend, remedy):
+    built = request.getfixturevalue(which)
+    problem = failure(built, with_dask(built, version, backend), "--no-transfer")
+    assert problem.startswith(f"distributed {version} has no backend for") and remedy in problem
+
+
+def test_infiniband_on_a_node_without_it_fails_though_ucx_would_go_on(binding, with_dask):
+    problem = failure(binding, with_dask(binding, **INFINIBAND))
+    assert "UCX_TLS=rc,tcp, but this node has no usable rc." in problem
+
+
+@pytest.mark.slow
+def test_a_listener_that_dasks_settings_rule_out_fails_and_names_them(ucxx, with_dask):
+    rdmacm = {f"DASK_DISTRIBUTED__COMM__UCX__{name}": "True" for name in ("TCP", "RDMACM")}
+    problem = failure(ucxx, with_dask(ucxx, **rdmacm))
+    assert problem.startswith("A cluster on ucxx:// failed")
+    assert "Try without UCX_SOCKADDR_TLS_PRIORITY=rdmacm" in problem
+
+
+SABOTAGE = """
+import os, sys, time, zlib
+if "dask_worker" in sys.argv:
+    from ucp.core import Endpoint
+    honest = Endpoint.recv
+    async def recv(self, buffer):
+        await honest(self, buffer)
+        if len(buffer) == 2 << 20:
+            {}
+    Endpoint.recv = recv
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault, cause",
+    [
+        ("buffer[9] ^= 1", "an array arrived changed"),
+        ("os.abort()", "crashed (Aborted)"),
+        ("time.sleep(600)", "no answer before the timeout"),
+    ],
+)
+def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause):
+    environ = with_dask(binding)
+    binding.at_startup(tmp_path, SABOTAGE.format(fault))
+    environ["PYTHONPATH"] = f"{tmp_path}:{environ['PYTHONPATH']}"
+    timeout = "--timeout=20" if "sleep" in fault else "--timeout=60"
+    problem = failure(binding, environ, timeout)
+    assert problem.startswith("A cluster on ucx:// failed") and cause in problem
+
+
+RUNNING = """
+import json, os, subprocess, sys, time, distributed
+protocol, directory, command, other_ucx = sys.argv[1:]
+file = directory + "/scheduler.json"
+dask = [sys.executable, "-m", "dask"]
+common = ["--protocol", protocol, "--host", "192.0.2.1", "--scheduler-file", file]
+quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+environ = {**os.environ, "TMPDIR": directory}
+other = {"RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": "1", "LD_LIBRARY_PATH": other_ucx}
+other["UCX_TLS"] = "tcp"
+processes = [subprocess.Popen([*dask, "scheduler", *common], env=environ, **quiet)]
+for more in ({}, other):
+    worker = [*dask, "worker", "--no-nanny", *common]
+    processes.append(subprocess.Popen(worker, env={**environ, **more}, **quiet))
+try:
+    client = distributed.Client(scheduler_file=file)
+    client.wait_for_workers(2, timeout=120)
+    kept = client.submit(sum, [1, 2])
+    kept.result()
+    def state():
+        tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+        modules = client.run(lambda: [name in sys.modules for name in ("ucxx", "ucx_check")])
+        return tasks, modules, client.has_what()
+    before = state()
+    by_address = ["--scheduler", client.scheduler.address]
+    target = ["--scheduler-file", file] if protocol == "tcp" else by_address
+    checked = subprocess.run([command, "dask", "--json", *target], capture_output=True)
+    assert state() == before and kept.result() == 3
+    open(directory + "/report.json", "wb").write(checked.stdout)
+finally:
+    for process in processes:
+        process.kill()
+        process.wait()
+os._exit(0)
+"""
+
+
+def running(ucxx, environ, protocol, directory):
+    """The report on a cluster whose second worker has another UCX and other settings."""
+    other = downloads.wheel_ucx(NEW) / "lib"
+    arguments = [protocol, directory, ucxx.command, other]
+    isolated(sys.executable, "-c", RUNNING, *arguments, env=ucxx.env(environ), cwd="/")
+    return json.loads((directory / "report.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(ucxx, with_dask, tmp_path):
+    report = running(ucxx, with_dask(ucxx), "ucxx", tmp_path)
+    assert report["ok"] and report["dask"]["job"] is None
+    text = findings(report, "dask workers")
+    (other,) = (w["address"] for w in report["dask"]["workers"] if w["ucx_version"] == NEW)
+    assert f"UCX {NEW} from {downloads.wheel_ucx(NEW)}/lib: {other}" in text
+    assert text.startswith("warn: The workers differ:") and f"UCX_TLS=tcp: {other}" in text
+
+
+@pytest.mark.slow
+def test_a_running_cluster_on_tcp_fails(ucxx, with_dask, tmp_path):
+    report = running(ucxx, with_dask(ucxx), "tcp", tmp_path)
+    (problem,) = report["problems"]
+    assert problem.startswith("2 of 2 are not on UCX") and "--protocol ucxx" in problem
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("address", ["192.0.2.1", "ucxx://192.0.2.1:1"])
+def test_a_scheduler_that_does_not_answer(ucxx, with_dask, address):
+    problem = failure(ucxx, with_dask(ucxx), "--scheduler", address, "--timeout=10")
+    assert f"{address}" in problem.split()[0] and "does not answer" in problem
+
+
+@pytest.mark.parametrize(
+    "content, cause", [(None, "No such file"), ("[]", "no scheduler's address")]
+)
+def test_a_bad_scheduler_file_is_refused_at_once(binding, tmp_path, content, cause):
+    if content:
+        (tmp_path / "s.json").write_text(content)
+    assert cause in failure(binding, {}, "--scheduler-file", tmp_path / "s.json")
