@@ -93,7 +93,8 @@ def write_environment(spec: str) -> None:
     }
     # JSON is YAML, and keeps any spec or path as text.
     text = json.dumps({"spack": manifest}, indent=2, ensure_ascii=False)
-    (ENVIRONMENT / "spack.yaml").write_text(text + "\n", encoding="utf-8")
+    # In an ASCII locale, a path's other bytes are surrogates here.
+    (ENVIRONMENT / "spack.yaml").write_bytes(text.encode("utf-8", "surrogateescape") + b"\n")
 
 
 class Spack:
@@ -111,11 +112,10 @@ class Spack:
             [*self.command, *arguments],
             env=self.environ,
             stdout=subprocess.PIPE if capture else None,
-            encoding="utf-8",
         )
         if result.returncode:
             raise Failure(f"`spack {' '.join(arguments)}` failed, as shown above. {remedy}")
-        return (result.stdout or "").strip()
+        return os.fsdecode(result.stdout or b"").strip()
 
 
 def install(spec: str, spack: Spack) -> None:
@@ -152,6 +152,8 @@ def install(spec: str, spack: Spack) -> None:
 
 
 def main() -> None:
+    encoding = sys.getfilesystemencoding()
+    sys.stdout = open(1, "w", 1, encoding, "surrogateescape", closefd=False)
     try:
         if re.search(r"[\s,:$]", str(CHECKOUT)):
             raise Failure(
@@ -160,7 +162,7 @@ def main() -> None:
             )
         spec = complete_spec(os.environ.get("SPEC", ""))
         install(spec, Spack(os.environ))
-    except (Failure, WrongRoot) as failure:
+    except (Failure, WrongRoot, OSError) as failure:
         sys.exit(f"make install: {failure}")
     except KeyboardInterrupt:
         sys.exit("make install: interrupted. Run it again to go on.")

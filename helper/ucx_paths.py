@@ -199,6 +199,10 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
         absence = f"no {file} of a module in {':'.join(listed)}" if listed else "not set"
         return sort_out(variable, filter(None, map(lead, listed)), absence)
 
+    # A directory that cannot be looked into may be the module's. One that is named for it is.
+    closed = list(_closed_entries(environ))
+    yield from (hint for hint, path in closed if re.search(f"{name}|hpcx", path, re.IGNORECASE))
+
     source, found = _compiler_paths(name, environ, ambient)
     if len(found) == 2 and not os.path.samefile(*map(prefix_of, found)):
         mixture = "the headers in {} and the libraries in {} are of different installations"
@@ -213,6 +217,8 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
     if wrapper:
         yield Hint("ucx_info -c", partial(_behind_wrapper, wrapper, environ), decisive=True)
 
+    # PATH often keeps directories of another user's, after su.
+    yield from (hint._replace(decisive=hint.source != "PATH") for hint, _ in closed)
     yield from later["other"]
     for path in dict.fromkeys(pythons):
         if os.path.realpath(path) not in SYSTEM_PREFIXES:
@@ -226,6 +232,28 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
         yield Hint(source, partial(inspect, wheel)) if wheel else no_hint(source, "not installed")
     for path in SYSTEM_PREFIXES:
         yield Hint("system", partial(inspect, path))
+
+
+def _closed(path: str) -> Optional[str]:
+    """Why one cannot look at or into `path`. os.path would say that it is not there."""
+    try:
+        os.stat(os.path.join(path, ".") if os.path.isdir(path) else path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        return f"cannot look into {path}: {error.strerror}"
+    return None
+
+
+def _closed_entries(environ: Environ) -> Iterator[Tuple[Hint, str]]:
+    variables = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH")
+    for variable in (*variables, "PATH"):
+        for path in entries(environ, variable):
+            # A module's bin may be open, and the rest of its prefix not.
+            parts = [os.path.join(prefix_of(path), part) for part in ("include", "lib", "lib64")]
+            reason = next(filter(None, map(_closed, [path, *parts])), None)
+            if reason:
+                yield no_hint(variable, reason)._replace(decisive=True), path
 
 
 def no_hint(source: str, reason: str) -> Hint:
@@ -345,10 +373,10 @@ def _cmake_prefix(name: str, directory: str) -> str:
 def _pkg_config_prefix(name: str, directory: str) -> str:
     """Where the .pc file lies counts first: a moved installation keeps its old path inside."""
     path = os.path.join(directory, name + ".pc")
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+    if not os.path.isfile(path):
         return ""
     home = prefix_of(os.path.dirname(os.path.realpath(path)))
-    if _has_trace(name, home):
+    if _has_trace(name, home) or not os.access(path, os.R_OK):
         return home
     with open(path, "rb") as file:
         stated = re.search(rb"^prefix[ \t]*=(.*)", file.read(), re.MULTILINE)
@@ -390,6 +418,10 @@ def shared_objects(lib_dir: str, library: str) -> List[str]:
 def _inspect(name: str, prefix: str, found_via: str) -> Installation:
     component = COMPONENTS[name]
     include_dir = os.path.join(prefix, "include")
+    closed = [prefix, include_dir, os.path.join(include_dir, component.main_header)]
+    reason = next(filter(None, map(_closed, closed + lib_dirs(prefix))), None)
+    if reason:
+        raise Error(reason)
     has_headers = _has_headers(name, prefix)
     first = component.libraries[0]
     linkable = [d for d in lib_dirs(prefix) if os.path.isfile(os.path.join(d, f"lib{first}.so"))]
@@ -431,14 +463,15 @@ def _read_ucx(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
         raise Error(f"{header} gives no version")
 
     links = [os.path.join(lib_dir, f"lib{name}.so") for name in COMPONENTS["ucx"].libraries]
-    for link in links:
+    # The linker takes the first name, and the loader the second.
+    for link in links + [link + ".0" for link in links]:
         if not os.path.isfile(link):
             raise Error(f"{link} is missing")
     homes = sorted({os.path.dirname(os.path.realpath(link)) for link in links})
     if len(homes) > 1:
         raise Error(f"{lib_dir} mixes UCX libraries from {' and '.join(homes)}")
 
-    constants = _read_only_data(links[0])
+    constants = _sections(links[0], ".rodata")[0]
     if version.encode() + b"\0" not in constants:
         other = re.search(rb"1\.\d+\.\d+(?=\0)", constants)
         raise Error(
@@ -446,19 +479,63 @@ def _read_ucx(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
             f"are {other.group().decode() if other else 'of another version'}"
         )
 
+    _verify_that_they_fit(*links[:3])
+
     plugins = os.path.join(lib_dir, "ucx")
+    reason = _closed(plugins)
+    if reason:
+        raise Error(reason)
     features = [
         feature
         for plugin, feature in _PLUGIN_FEATURES.items()
         if os.path.isfile(os.path.join(plugins, f"libuct_{plugin}.so.0"))
     ]
-    if b"without multi-thread support" not in constants:
+    if _is_too_old_to_tell_of_threads(version):
+        has_threads = _build_defines(os.path.dirname(include_dir), lib_dir).get("ENABLE_MT") == "1"
+    else:
+        has_threads = b"without multi-thread support" not in constants
+    if has_threads:
         features.append("thread_multiple")
     return version, tuple(sorted(features))
 
 
-def _read_only_data(library: str) -> bytes:
-    """The .rodata section of a 64-bit library: a hundredth of a libucp with debug data."""
+def _numbers(version: str) -> List[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
+def _is_too_old_to_tell_of_threads(version: str) -> bool:
+    """In 1.9, libucp has no message about them either way. 1.13 is known to have one."""
+    return _numbers(version) < [1, 13]
+
+
+def _build_defines(prefix: str, lib_dir: str) -> Dict[str, str]:
+    """`ucx_info -b` opens nothing, and is right even if it loads another UCX's libraries."""
+    command = [os.path.join(prefix, "bin", "ucx_info"), "-b"]
+    try:
+        return defines(ask(command, {"LD_LIBRARY_PATH": lib_dir}))
+    except Error:
+        # Distributions ship ucx_info in a package of its own.
+        return {}
+
+
+def _verify_that_they_fit(libucp: str, libuct: str, libucs: str) -> None:
+    """Only libucp holds a version. But what the others offer changes between releases."""
+    tables = {path: _sections(path, ".dynsym", ".dynstr") for path in (libucp, libuct, libucs)}
+    for user, provider in ((libucp, libuct), (libucp, libucs), (libuct, libucs)):
+        symbols, names = tables[user]
+        stem = os.path.basename(provider)[3:6].encode() + b"_"
+        for start, section in struct.iter_unpack("I2xH16x", symbols[: len(symbols) // 24 * 24]):
+            if not section and names.startswith(stem, start):
+                name = names[start : names.find(b"\0", start)]
+                if name + b"\0" not in tables[provider][1]:
+                    raise Error(
+                        f"{provider} and {user} are of different versions: the first lacks "
+                        f"{name.decode('latin-1')}"
+                    )
+
+
+def _sections(library: str, *wanted: str) -> List[bytes]:
+    """Of a 64-bit library. With debug data, the whole is a hundred times as large."""
     try:
         with open(library, "rb") as file:
             elf = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -470,12 +547,15 @@ def _read_only_data(library: str) -> bytes:
                 for index in range(count)
             ]
             names = sections[names_index][1]
-            for name, start, length in sections:
-                if elf[names + name : names + name + 8] == b".rodata\0":
-                    return elf[start : start + length]
-    except (ValueError, IndexError, OverflowError, struct.error):
-        pass
-    raise Error(f"{library} is not a 64-bit shared library")
+            places = {
+                elf[names + name : names + name + 16].partition(b"\0")[0]: slice(
+                    start, start + size
+                )
+                for name, start, size in sections
+            }
+            return [elf[places[name.encode()]] for name in wanted]
+    except (ValueError, LookupError, OverflowError, struct.error):
+        raise Error(f"{library} is not a 64-bit shared library") from None
 
 
 def _header_dirs(include_dir: str) -> List[str]:
@@ -526,21 +606,19 @@ def ask(command: Sequence[str], environ: Environ) -> str:
 def feature_evidence(ucx: Installation) -> Dict[str, bool]:
     """Whether UCX has each feature, leaving out those that cannot be told.
 
-    No installed file names the InfiniBand transports, so this runs `ucx_info -b`, which opens
-    nothing, and is right even if it loads another UCX's libraries.
+    No installed file names the InfiniBand transports, so this runs `ucx_info -b`.
     """
     evidence = {f: f in ucx.features for f in [*_PLUGIN_FEATURES.values(), "thread_multiple"]}
     if not evidence["verbs"]:
         evidence.update(dict.fromkeys(_TRANSPORT_DEFINES, False))
     # From 1.18 these are a plug-in of their own, which vendors package apart.
-    has_mlx5 = shared_objects(os.path.join(ucx.lib_dir, "ucx"), "uct_ib_mlx5")
-    if [int(number) for number in ucx.version.split(".")[:2]] >= [1, 18] and not has_mlx5:
+    has_mlx5 = os.path.isfile(os.path.join(ucx.lib_dir, "ucx/libuct_ib_mlx5.so.0"))
+    if _numbers(ucx.version) >= [1, 18] and not has_mlx5:
         evidence.update(dc=False, mlx5_dv=False)
-    command = [os.path.join(ucx.prefix, "bin", "ucx_info"), "-b"]
-    try:
-        build = defines(ask(command, {"LD_LIBRARY_PATH": ucx.lib_dir}))
-    except Error:
-        # Distributions ship ucx_info in a package of its own.
+    build = _build_defines(ucx.prefix, ucx.lib_dir)
+    if not build:
+        if _is_too_old_to_tell_of_threads(ucx.version):
+            del evidence["thread_multiple"]
         return evidence
     evidence["thread_multiple"] = build.get("ENABLE_MT") == "1"
     for feature, names in _TRANSPORT_DEFINES.items():

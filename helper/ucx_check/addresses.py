@@ -1,37 +1,90 @@
-"""The addresses at which a listener on this host can be reached."""
+"""This host's network interfaces, and the addresses at which a listener can be reached."""
 
+import contextlib
 import fcntl
 import socket
 import struct
-from typing import List, Sequence
+from pathlib import Path
+from typing import List, NamedTuple, Optional, Sequence
 
 LOOPBACK = "127.0.0.1"
 MOST_ADDRESSES = 3
+RDMA_DEVICES = Path("/sys/class/infiniband")
 
-SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFHWADDR = 0x8913, 0x8915, 0x8927
+SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFMTU, SIOCGIFHWADDR = 0x8913, 0x8915, 0x8921, 0x8927
 ARPHRD_INFINIBAND = 32
 IFF_LOOPBACK, IFF_RUNNING = 0x8, 0x40
+# Container and virtual machine bridges, which no other node can reach.
+LOCAL_BRIDGES = ("docker", "virbr", "podman", "cni", "br-", "lxcbr", "lxdbr")
 
 
-def own_addresses(net_devices: str) -> List[str]:
-    """This host's IPv4 addresses but loopback: those that UCX is told to use, then IPoIB's."""
-    named = [device.strip() for device in net_devices.split(",")]
-    ranked = []
+class Interface(NamedTuple):
+    name: str
+    address: str
+    mtu: int = 1500
+    is_infiniband: bool = False
+
+    @property
+    def is_local_bridge(self) -> bool:
+        return self.name.startswith(LOCAL_BRIDGES)
+
+
+def _interfaces_of(device: str) -> List[str]:
+    """Of a name in UCX_NET_DEVICES: an interface, or an adapter's port such as mlx5_0:1."""
+    adapter, _, port = device.strip().partition(":")
+    if not port.isdecimal():
+        return [adapter]
+    names = []
+    for path in sorted((RDMA_DEVICES / adapter).glob("device/net/*")):
+        # An adapter may have two ports on one PCI function. The kernel counts them from 0.
+        index = path / "dev_port"
+        if not index.exists() or int(index.read_text()) == int(port) - 1:
+            names.append(path.name)
+    return names
+
+
+def interfaces(net_devices: str = "") -> List[Interface]:
+    """Those that are up with an IPv4 address, but loopback: UCX_NET_DEVICES's, then IPoIB's."""
+    named = [
+        name for device in net_devices.lstrip("^").split(",") for name in _interfaces_of(device)
+    ]
+    wanted = not net_devices.startswith("^")
+    found = []
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
 
         def ask(question: int, interface: str) -> bytes:
             return fcntl.ioctl(control, question, struct.pack("40s", interface.encode()))[16:]
 
-        for index, name in socket.if_nameindex():
+        for _, name in sorted(socket.if_nameindex()):
             try:
                 (flags,) = struct.unpack_from("H", ask(SIOCGIFFLAGS, name))
                 (kind,) = struct.unpack_from("H", ask(SIOCGIFHWADDR, name))
+                (mtu,) = struct.unpack_from("i", ask(SIOCGIFMTU, name))
                 address = socket.inet_ntoa(ask(SIOCGIFADDR, name)[4:8])
             except OSError:
                 continue  # It has no IPv4 address.
             if flags & IFF_RUNNING and not flags & IFF_LOOPBACK:
-                ranked.append((name not in named, kind != ARPHRD_INFINIBAND, index, address))
-    return [address for *_, address in sorted(ranked)]
+                found.append(Interface(name, address, mtu, kind == ARPHRD_INFINIBAND))
+    return sorted(found, key=lambda i: ((i.name in named) != wanted, not i.is_infiniband))
+
+
+def own_addresses(net_devices: str) -> List[str]:
+    return [interface.address for interface in interfaces(net_devices)]
+
+
+def ipv6_interfaces() -> List[str]:
+    """Those with an address that reaches beyond the link."""
+    table = Path("/proc/net/if_inet6")
+    rows = map(str.split, table.read_text().splitlines() if table.exists() else [])
+    return sorted({name for *_, scope, _, name in rows if scope == "00"})
+
+
+def source_address(target: str) -> Optional[str]:
+    """The one from which this host would reach `target`. Nothing is sent."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe, contextlib.suppress(OSError):
+        probe.connect((target, 1))
+        return str(probe.getsockname()[0])
+    return None
 
 
 def to_try_within_host(addresses: Sequence[str]) -> List[str]:

@@ -1,6 +1,6 @@
 """All that differs between UCX-Py and UCXX. No other module tests a binding's name."""
 
-from typing import Dict, NamedTuple, Tuple
+from typing import Dict, NamedTuple, Optional, Tuple
 
 # How the path of a libucx wheel's libraries ends, and the variable that sets the wheel aside.
 WHEEL_DIR, LEAVE_WHEEL = "/libucx/lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY"
@@ -29,6 +29,8 @@ class Binding(NamedTuple):
     has_ucx_info: bool
     # Other than the default, the cheapest first.
     progress_modes: Tuple[ProgressMode, ...]
+    # The variable, if any, under which it does not ask UCX to wake it.
+    no_wakeup: Optional[str]
     wheel_remedy: str
     # The module through which Dask uses it, and how to get that.
     dask_backend: str
@@ -47,6 +49,7 @@ UCX_PY = Binding(
     hwloc_modules=("ucp._libs.topological_distance",),
     has_ucx_info=True,
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
+    no_wakeup="UCXPY_NON_BLOCKING_MODE",
     wheel_remedy="If the site's UCX was meant, uninstall the wheel.",
     dask_backend="distributed.comm.ucx",
     dask_remedy="The newest distributed with a backend for UCX-Py is 2025.7.0. Install "
@@ -65,6 +68,7 @@ UCXX = Binding(
         ProgressMode("blocking", {"UCXPY_PROGRESS_MODE": "blocking"}, _IN_LOOP),
         ProgressMode("polling", {"UCXPY_PROGRESS_MODE": "polling"}, _SPINS + _IN_LOOP),
     ),
+    no_wakeup=None,
     wheel_remedy="If the site's UCX (1.19 or later) was meant, put its libraries on "
     f"LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1.",
     dask_backend="distributed_ucxx.ucxx",

@@ -1,5 +1,6 @@
 """The ucx-py-check command. To start quickly, it imports late what only some runs need."""
 
+import errno
 import json
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Optional, Sequence
+from typing import Dict, Optional, Sequence
 
 from . import diagnosis
 from .diagnosis import Request
@@ -19,11 +20,34 @@ from .report import FAIL, WARN, Finding, Report, render
 # For Python's start and end, which the timeout includes.
 OVERHEAD_SHARE, LONGEST_OVERHEAD = 0.05, 0.5
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+REMEDIES: Dict[Optional[int], str] = {
+    errno.EAGAIN: "It starts several processes. Raise `ulimit -u`.",
+    errno.EMFILE: "Raise `ulimit -n`.",
+    errno.ENOENT: "Set TMPDIR to a directory that you can write, and start in one that exists.",
+}
+
+
+def _drop_output() -> None:
+    """Or Python would try again at its exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _print(text: str) -> None:
+    try:
+        # A path may hold any bytes, whatever the locale is.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. The exit status still holds.
+        _drop_output()
+    except OSError as error:
+        _drop_output()
+        sys.exit(f"ucx-py-check: cannot write the report: {error.strerror}")
 
 
 def _show(report: Report, as_json: bool, **more: object) -> None:
     text = json.dumps({**asdict(report), **more}, indent=2) if as_json else render(report)
-    print(text, flush=True)
+    _print(text)
 
 
 def _show_progress(step: str) -> None:
@@ -34,10 +58,38 @@ def _show_progress(step: str) -> None:
         print(step, file=sys.stderr, flush=True)
 
 
+def _why_alone(options: Options, request: Request) -> Optional[Finding]:
+    """If there are signs that the user meant to check several nodes."""
+    message, environ = "Only this node was checked.", request.environ
+    if sign := launchers.sign_of_unknown_launcher(environ):
+        message += f" {sign} is set, by a launcher whose tasks the check cannot join."
+        remedy = "Use srun, mpirun or flux run. For a check of each node by itself, give --local."
+    elif options.command:
+        if not (options.shared_dir or launchers.current_task(environ)):
+            return None
+        remedy = (
+            f"`{options.command}` works within a node. For the links, run the check without it."
+        )
+    elif options.shared_dir or environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
+        remedy = "To check the network, start it on each node, with srun or mpirun."
+    else:
+        return None
+    return Finding("nodes", WARN, message, remedy)
+
+
+def _this_node(options: Options, request: Request) -> Report:
+    if options.no_transfer:
+        return diagnosis.without_transfer(request)
+    report = diagnosis.with_transfer(request)
+    if not options.local and (alone := _why_alone(options, request)):
+        report.add(alone)
+    return report
+
+
 def _bench(options: Options, request: Request) -> bool:
     from .bench import output, rounds
 
-    report, bench = diagnosis.with_transfer(request), None
+    report, bench = _this_node(options, request), None
     if report.ok:
         bench = rounds.run(report, request, options.tries, options.rounds, _show_progress)
         _show_progress("")
@@ -49,29 +101,21 @@ def _bench(options: Options, request: Request) -> bool:
             report.add(Finding("plot", FAIL, message, "Give --plot another path."))
     _show(report, options.json, bench=asdict(bench) if bench else None)
     if bench and not options.json:
-        print("\n" + output.table(bench))
+        _print("\n" + output.table(bench))
     return report.ok
 
 
 def _dask(options: Options, request: Request) -> bool:
     from .dask.run import run
 
-    check = diagnosis.without_transfer if options.no_transfer else diagnosis.with_transfer
-    report = check(request)
+    report = _this_node(options, request)
     dask = asdict(run(report, request, options.scheduler)) if report.ok else None
     _show(report, options.json, dask=dask)
     return report.ok
 
 
 def _check_this_node(options: Options, request: Request) -> bool:
-    if options.no_transfer:
-        report = diagnosis.without_transfer(request)
-    else:
-        report = diagnosis.with_transfer(request)
-        several = options.shared_dir or request.environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
-        if several and not options.local:
-            remedy = "To check the network, start it on each node, with srun or mpirun."
-            report.add(Finding("nodes", WARN, "Only this node was checked.", remedy))
+    report = _this_node(options, request)
     _show(report, options.json)
     return report.ok
 
@@ -100,22 +144,39 @@ def _interrupt(*_: object) -> None:
     raise Interrupted
 
 
-def main(argv: Optional[Sequence[str]] = None) -> int:
-    started = time.monotonic()
-    options = parse(argv)
+def _stopped_by(error: Exception) -> Finding:
+    if isinstance(error, NodesError):
+        return Finding("nodes", FAIL, *error.args)
+    if not isinstance(error, OSError):
+        message = f"The check has a fault of its own: {type(error).__name__}: {error}"
+        return Finding("check", FAIL, message, "Report it, with this output.")
+    message = f"The check itself cannot run: {error}"
+    return Finding(
+        "check", FAIL, message, REMEDIES.get(error.errno, "Mend that, and run it again.")
+    )
+
+
+def _run(options: Options, started: float) -> bool:
     deadline = started + options.timeout - min(LONGEST_OVERHEAD, options.timeout * OVERHEAD_SHARE)
-    request = Request(options.bindings, options.require_transport, deadline, os.environ)
+    request = Request(
+        options.bindings, options.require_transport, deadline, os.environ, options.first_imports
+    )
     for number in ENDING_SIGNALS:
         # As under nohup.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     try:
-        command = {None: _check, "bench": _bench, "dask": _dask}[options.command]
-        return 0 if command(options, request) else 1
-    except NodesError as error:
+        return {None: _check, "bench": _bench, "dask": _dask}[options.command](options, request)
+    except Exception as error:
         report = Report()
-        report.add(Finding("nodes", FAIL, *error.args))
+        report.add(_stopped_by(error))
         _show(report, options.json)
-        return 1
-    except Interrupted:
+        return False
+
+
+def main(argv: Optional[Sequence[str]] = None) -> int:
+    started = time.monotonic()
+    try:
+        return 0 if _run(parse(argv), started) else 1
+    except (Interrupted, KeyboardInterrupt):
         sys.exit("ucx-py-check: interrupted")

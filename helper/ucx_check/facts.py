@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
+from .addresses import Interface
 from .bindings import Binding
 from .protocol import Gpus
 from .record import Record
@@ -15,7 +16,7 @@ class Library(NamedTuple):
     # Such as ucp or hwloc.
     name: str
     path: str
-    # Of the UCX headers in its prefix.
+    # Of the UCX in its directory.
     version: Optional[str] = None
     # Of the directories that the record and the run path name, those that hold this very file.
     held_by: Sequence[str] = ()
@@ -32,9 +33,12 @@ class Loaded:
     libraries: List[Library]
     # Whether `path` is the file that the record names.
     is_recorded: bool = False
-    # Where its run path leads to a libucp, and the version of the headers there.
+    # Where its run path leads to a libucp, and that one's version.
     linked_dir: Optional[str] = None
     linked_version: Optional[str] = None
+    # What its get_address() gives, or else the error.
+    address: Optional[str] = None
+    address_error: str = ""
 
     def named(self, *names: str) -> List[Library]:
         return [library for name in names for library in self.libraries if library.name == name]
@@ -45,11 +49,30 @@ class Ucx:
     """What the loaded UCX can do here."""
 
     built: List[str]
-    thread_support: bool
+    thread_support: Optional[bool]
     # None if UCX did not start, and `failure` then says why.
     usable: Optional[List[str]] = None
     failure: str = ""
     foreign_plugins: List[str] = field(default_factory=list)
+    # The loader's error, by the name of each plug-in that is installed and does not load.
+    plugin_errors: Dict[str, str] = field(default_factory=dict)
+    warnings: List[str] = field(default_factory=list)
+    # Its own, which another ucx_info on PATH need not be.
+    ucx_info: str = "ucx_info"
+
+
+class OtherPython(NamedTuple):
+    name: str
+    command: str
+    # What the binding's import gives there.
+    binding_path: Optional[str]
+
+
+class OtherUcx(NamedTuple):
+    libucp: str
+    version: Optional[str]
+    # Of the MPI that is linked to it. None for one on LD_LIBRARY_PATH.
+    mpirun: Optional[str] = None
 
 
 @dataclass
@@ -72,6 +95,14 @@ class Facts:
     rdma_ports: Dict[str, str] = field(default_factory=dict)
     # In bytes. None is no limit.
     locked_memory: Optional[int] = None
+    open_files: Optional[int] = None
+    # With an IPv4 address, the best first.
+    interfaces: List[Interface] = field(default_factory=list)
+    ipv6_interfaces: List[str] = field(default_factory=list)
+    python: str = ""
+    # The modules of --with, and why they cannot be imported.
+    first_imports: Sequence[str] = ()
+    first_import_failure: str = ""
     # The bindings that would do, and those of them that Python can find.
     asked: List[Binding] = field(default_factory=list)
     installed: List[Binding] = field(default_factory=list)
@@ -79,10 +110,27 @@ class Facts:
     lost: List[Binding] = field(default_factory=list)
     record: Optional[Record] = None
     import_failure: str = ""
+    # The one that the import had loaded when it failed.
+    failed_libucp: Optional[Library] = None
     out_of_time: bool = False
     loaded: Optional[Loaded] = None
     ucx: Optional[Ucx] = None
     nvml: Optional[Nvml] = None
+    other_pythons: List[OtherPython] = field(default_factory=list)
+    other_ucxs: List[OtherUcx] = field(default_factory=list)
+    # The file in the working directory that `import` would give, by the module's name.
+    shadows: Dict[str, str] = field(default_factory=dict)
+    # The settings of each ucx.conf. A later file wins, and the environment wins over all.
+    config_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
+
+    def source_of(self, variable: str) -> Optional[str]:
+        """Such as `UCX_TLS=tcp`, or `UCX_TLS=tcp in /home/ucx.conf`. None if it is not set."""
+        if variable in self.environment:
+            return f"{variable}={self.environment[variable]}"
+        for path, settings in reversed(list(self.config_files.items())):
+            if variable in settings:
+                return f"{variable}={settings[variable]} in {path}"
+        return None
 
 
 class TransferFacts(NamedTuple):

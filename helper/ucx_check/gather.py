@@ -1,19 +1,21 @@
 """Collects the facts of one node, from the workers' answers and from the files that they name."""
 
+import contextlib
 import os
 import resource
 import socket
+import sys
 import time
 from pathlib import Path
 from typing import Dict, Iterable, List, Mapping, Optional, Sequence
 
-from . import libraries, protocol, record
+from . import addresses, libraries, protocol, record, surroundings, ucx_log
+from .addresses import RDMA_DEVICES
 from .bindings import BINDINGS, Binding
 from .facts import Facts, Library, Loaded, Nvml, Ucx
 from .process import Worker, WorkerFailure
 from .record import Record
 
-RDMA_DEVICES = Path("/sys/class/infiniband")
 REPORTED_VARIABLES = ("UCX_", "UCXPY_", "RAPIDS_LIBUCX", "LD_PRELOAD", "LD_LIBRARY_PATH")
 
 
@@ -24,9 +26,13 @@ def _port_state(path: Path) -> str:
         return "UNREADABLE"  # The adapter is faulty.
 
 
+def _limit(kind: int) -> Optional[int]:
+    soft = resource.getrlimit(kind)[0]
+    return None if soft == resource.RLIM_INFINITY else soft
+
+
 def host(asked: Sequence[Binding], environ: Mapping[str, str]) -> Facts:
     """What needs no worker."""
-    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     return Facts(
         binding=asked[0],
         asked=list(asked),
@@ -36,7 +42,11 @@ def host(asked: Sequence[Binding], environ: Mapping[str, str]) -> Facts:
             f"{state.parents[2].name}:{state.parent.name}": _port_state(state)
             for state in sorted(RDMA_DEVICES.glob("*/ports/*/state"))
         },
-        locked_memory=None if limit == resource.RLIM_INFINITY else limit,
+        locked_memory=_limit(resource.RLIMIT_MEMLOCK),
+        open_files=_limit(resource.RLIMIT_NOFILE),
+        interfaces=addresses.interfaces(environ.get("UCX_NET_DEVICES", "")),
+        ipv6_interfaces=addresses.ipv6_interfaces(),
+        python=sys.executable,
     )
 
 
@@ -63,11 +73,35 @@ def _loaded(imported: protocol.Imported, built: Optional[Record]) -> Loaded:
         is_recorded=_is_among(imported.path, recorded),
         linked_dir=linked_dir,
         linked_version=linked_dir and libraries.version_beside(linked_dir + "/libucp.so.0"),
+        address=imported.address,
+        address_error=imported.address_error,
     )
 
 
 def _further_modules(binding: Binding, built: Optional[Record]) -> List[str]:
     return list(binding.hwloc_modules) if built and "hwloc" in built.lib_dirs else []
+
+
+def _await_import(facts: Facts, worker: Worker) -> Optional[protocol.Imported]:
+    in_first_imports = False
+    try:
+        facts.installed = [BINDINGS[name] for name in worker.answer(protocol.Installed).modules]
+        facts.binding = (facts.installed or facts.asked)[0]
+        in_first_imports = bool(facts.first_imports)
+        worker.answer(protocol.Started)
+        in_first_imports = False
+        libucp = worker.answer(protocol.Attempted).libucp
+        facts.failed_libucp = _library(libucp, ()) if libucp else None
+        imported = worker.answer(protocol.Imported)
+    except WorkerFailure as failure:
+        facts.out_of_time = time.monotonic() >= worker.deadline
+        if in_first_imports:
+            facts.first_import_failure = str(failure)
+        else:
+            facts.import_failure = str(failure)
+        return None
+    facts.failed_libucp = None
+    return imported
 
 
 def add_binding(facts: Facts, worker: Worker, environ: Mapping[str, str]) -> None:
@@ -79,14 +113,8 @@ def add_binding(facts: Facts, worker: Worker, environ: Mapping[str, str]) -> Non
     facts.asked.sort(key=lambda binding: not records[binding.module])
     facts.binding = facts.asked[0]
     modules = {each.module: _further_modules(each, records[each.module]) for each in facts.asked}
-    worker.tell(protocol.Describe(modules))
-    imported = None
-    try:
-        facts.installed = [BINDINGS[name] for name in worker.answer(protocol.Installed).modules]
-        facts.binding = (facts.installed or facts.asked)[0]
-        imported = worker.answer(protocol.Imported)
-    except WorkerFailure as failure:
-        facts.import_failure, facts.out_of_time = str(failure), time.monotonic() >= worker.deadline
+    worker.tell(protocol.Describe(modules, list(facts.first_imports)))
+    imported = _await_import(facts, worker)
     preferred = facts.asked[: facts.asked.index(facts.binding)]
     facts.lost = [binding for binding in preferred if records[binding.module]]
     facts.record = records[facts.binding.module]
@@ -95,21 +123,37 @@ def add_binding(facts: Facts, worker: Worker, environ: Mapping[str, str]) -> Non
         facts.loaded = _loaded(imported, facts.record)
 
 
-def ucx(loaded: Loaded, worker: Worker, patience: float) -> Ucx:
+def add_surroundings(facts: Facts, loaded: Loaded, environ: Mapping[str, str]) -> None:
+    facts.other_pythons = surroundings.other_pythons(facts.binding.module, loaded, environ)
+    facts.other_ucxs = surroundings.other_ucxs(loaded, environ)
+    facts.shadows = surroundings.shadows(facts.binding.module, loaded)
+    facts.config_files = surroundings.config_files(loaded, environ)
+
+
+def ucx(facts: Facts, loaded: Loaded, worker: Worker, patience: float) -> Ucx:
     """`worker` is the one that imported the binding."""
     libucp, libuct = (loaded.named(name)[0].path for name in ("ucp", "uct"))
-    threads = libraries.has_thread_support(libucp)
+    threads = libraries.has_thread_support(libucp, loaded.ucx_version)
+    found = Ucx(
+        libraries.built_transports(libuct, []), threads, ucx_info=libraries.ucx_info(libucp)
+    )
     try:
         opened = worker.answer(protocol.Opened, patience)
     except WorkerFailure as failure:
-        return Ucx(libraries.built_transports(libuct, []), threads, failure=str(failure))
+        found.failure = str(failure)
+        return found
     own = list(Path(libuct).with_name("ucx").glob("*"))
-    return Ucx(
+    found.built, found.usable = (
         libraries.built_transports(libuct, opened.plugins),
-        threads,
-        usable=opened.transports,
-        foreign_plugins=[path for path in opened.plugins if not _is_among(path, own)],
+        opened.transports,
     )
+    found.foreign_plugins = [path for path in opened.plugins if not _is_among(path, own)]
+    found.warnings = ucx_log.warnings(worker.printed(), facts.environment)
+    # A plug-in that crashes here is one that UCX itself leaves alone.
+    with contextlib.suppress(WorkerFailure):
+        errors = worker.answer(protocol.PluginErrors, patience).errors
+        found.plugin_errors = {Path(p).name.partition(".")[0]: e for p, e in errors.items()}
+    return found
 
 
 def nvml(worker: Worker, patience: float) -> Nvml:

@@ -23,15 +23,23 @@ def declared(
 _prctl = declared(_LIBC, "prctl", ctypes.c_int, ctypes.c_int, ctypes.c_ulong)
 _fdopen = declared(_LIBC, "fdopen", ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
 _fclose = declared(_LIBC, "fclose", ctypes.c_int, ctypes.c_void_p)
-_fflush = declared(_LIBC, "fflush", ctypes.c_int, ctypes.c_void_p)
+_dlopen = declared(_LIBC, "dlopen", ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)
+_dlerror = declared(_LIBC, "dlerror", ctypes.c_char_p)
+_setbuf = declared(_LIBC, "setbuf", None, ctypes.c_void_p, ctypes.c_char_p)
 
 
 def die_with_parent() -> None:
     _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def flush_all_streams() -> None:
-    _fflush(None)
+def unbuffer_stdout() -> None:
+    """UCX logs there, and a process that crashes or is killed would lose its last words."""
+    _setbuf(ctypes.c_void_p.in_dll(_LIBC, "stdout"), None)
+
+
+def load_error(library: str) -> Optional[str]:
+    """Loads it lazily, as UCX does and ctypes cannot."""
+    return None if _dlopen(os.fsencode(library), os.RTLD_LAZY) else os.fsdecode(_dlerror())
 
 
 def written_by(write: Callable[[int], object]) -> str:

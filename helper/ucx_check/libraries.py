@@ -1,8 +1,10 @@
 """The UCX libraries that a process has loaded, and what their files say."""
 
+import functools
 import mmap
 import os
 import re
+import subprocess
 from pathlib import Path
 from typing import Iterable, List, Optional, Pattern
 
@@ -11,6 +13,8 @@ UCX_LIBRARIES = ("ucp", "uct", "ucs", "ucm")
 LIBRARY_NAME = re.compile(r"lib(uc[ptsm]|hwloc)(-[0-9a-f]+)?\.so\b")
 PLUGIN_NAME = re.compile(r"libuct_(\w+)\.so\b")
 BUILT_IN_TRANSPORTS = ("posix", "self", "sysv", "tcp")
+# The oldest that is known to. In 1.9, libucp has no such message either way.
+FIRST_TO_SAY_IT_LACKS_THREADS = [1, 13]
 
 
 def mapped(name: Pattern[str] = LIBRARY_NAME, process: object = "self") -> List[str]:
@@ -35,12 +39,26 @@ def in_prefix(library: str, relative: str) -> Optional[Path]:
     return next(filter(os.path.isfile, candidates), None)
 
 
+def holds(library: str, pattern: bytes) -> Optional[str]:
+    """The first text in the file that matches."""
+    with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        match = re.search(pattern, content)
+        return match[0].decode() if match else None
+
+
+@functools.lru_cache(maxsize=None)
 def version_beside(library: str) -> Optional[str]:
-    header = in_prefix(library, "include/uct/api/version.h")
-    if not (header and os.access(header, os.R_OK)):
+    """Of UCX's libraries only libucp holds it. Headers may be absent, or another UCX's."""
+    libucp = library if name_of(library) == "ucp" else os.path.dirname(library) + "/libucp.so.0"
+    try:
+        return holds(libucp, rb"1\.\d+\.\d+(?=\0)")
+    except (OSError, ValueError):
         return None
-    match = re.search(r'UCT_VERNO_STRING\s+"(.+)"', header.read_text(encoding="latin-1"))
-    return match.group(1) if match else None
+
+
+def ucx_info(libucp: str) -> str:
+    """For a remedy. The one on PATH may be another UCX's."""
+    return str(in_prefix(libucp, "bin/ucx_info") or "ucx_info")
 
 
 def built_transports(libuct: str, loaded_plugins: Iterable[str]) -> List[str]:
@@ -50,6 +68,18 @@ def built_transports(libuct: str, loaded_plugins: Iterable[str]) -> List[str]:
     return sorted(plugins.union(BUILT_IN_TRANSPORTS))
 
 
-def has_thread_support(libucp: str) -> bool:
-    with open(libucp, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-        return content.find(b"without multi-thread support") < 0
+def has_thread_support(libucp: str, version: str) -> Optional[bool]:
+    """None if it cannot be told."""
+    if holds(libucp, rb"without multi-thread support"):
+        return False
+    if [int(number) for number in version.split(".")[:2]] >= FIRST_TO_SAY_IT_LACKS_THREADS:
+        return True
+    ucx_info = in_prefix(libucp, "bin/ucx_info")
+    if not ucx_info:
+        return None
+    environ = {"LD_LIBRARY_PATH": os.path.dirname(libucp)}
+    try:
+        build = subprocess.check_output([ucx_info, "-b"], env=environ, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return bool(re.search(rb"#define ENABLE_MT\s+1", build))

@@ -23,6 +23,7 @@ class Options(NamedTuple):
     bindings: List[Binding]
     timeout: float
     require_transport: List[str]
+    first_imports: List[str]
     no_transfer: bool
     shared_dir: Optional[Path]
     local: bool
@@ -60,6 +61,14 @@ def transport_names(text: str) -> List[str]:
     return names
 
 
+def module_names(text: str) -> List[str]:
+    names = re.findall(r"[^\s,]+", re.sub(r"^\s*import\s", "", text)) or [""]
+    for name in names:
+        if not all(part.isidentifier() for part in name.split(".")):
+            raise argparse.ArgumentTypeError(f"{name!r} is not a module's name, as mpi4py.MPI is")
+    return names
+
+
 def settings(text: str) -> Dict[str, str]:
     words = shlex.split(text)
     if not words or not all(re.match(r"[A-Za-z_]\w*=", word) for word in words):
@@ -85,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ucx-py-check",
         description="Check that UCX-Py or UCXX loads the right UCX, and moves data through it: "
-        "within this node, or between the nodes that srun or mpirun starts it on. Exits with 0 "
+        "within this node, or between the nodes that a launcher starts it on. Exits with 0 "
         "if so, and 1 if not.",
     )
     add = parser.add_argument
@@ -118,9 +127,18 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="fail unless the data takes this transport, such as ib, rc, dc or shm, and not TCP",
     )
+    add(
+        "--with",
+        dest="first_imports",
+        type=module_names,
+        action="extend",
+        default=[],
+        metavar="MODULE",
+        help="import this ahead of the binding, as the job does: mpi4py.MPI or torch, say",
+    )
     add("--no-transfer", action="store_true", help="check this node only, and open no port")
 
-    add = parser.add_argument_group("under srun or mpirun").add_argument
+    add = parser.add_argument_group("on several nodes").add_argument
     add(
         "--shared-dir",
         type=path,

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Dict, List, Optional, Tuple, Type, TypeVar, Union
 
 T = TypeVar("T")
+# Of an echo. UCX has different protocols for short, medium and long messages.
+MESSAGE_SIZES = (8, 4096, 1 << 20)
 # Message sizes, each with its number of round trips.
 Plan = List[Tuple[int, int]]
 
@@ -27,13 +29,15 @@ def _decode(kind: Any, value: Any) -> object:
     return value
 
 
-# The role `describe`: a request, and its three answers.
+# The role `describe`: a request, and its answers.
 
 
 @dataclass
 class Describe:
     # The first that is installed is imported, and with it the modules listed for it.
     bindings: Dict[str, List[str]]
+    # Imported ahead of it, and then answered with Started.
+    first: List[str]
 
 
 @dataclass
@@ -49,12 +53,29 @@ class Imported:
     libraries: List[str]
     # Where the binding's run path leads to a libucp.
     linked_dir: Optional[str]
+    # What its get_address() gives, or else the error.
+    address: Optional[str] = None
+    address_error: str = ""
+
+
+@dataclass
+class Attempted:
+    """Comes ahead of Imported, or of the import's error."""
+
+    # The libucp that the import has loaded, or that it tried to use.
+    libucp: Optional[str]
 
 
 @dataclass
 class Opened:
     transports: List[str]
     plugins: List[str]
+
+
+@dataclass
+class PluginErrors:
+    # The loader's, by the path of each plug-in that cannot be loaded.
+    errors: Dict[str, str]
 
 
 # The role `gpus`: two answers.
@@ -80,6 +101,8 @@ class Traffic:
     binding: str
     secret: str
     plan: Plan
+    # Modules to import ahead of the binding.
+    first: List[str]
 
 
 @dataclass

@@ -29,6 +29,8 @@ class Transfer:
     newer_headers: Optional[str]
     # What the check had to set for it.
     settings: Dict[str, str] = field(default_factory=dict)
+    # UCX's, in the process that sent.
+    warnings: List[str] = field(default_factory=list)
 
 
 @dataclass
@@ -61,6 +63,9 @@ class Report:
     notes: List[str] = field(default_factory=list)
     nodes: Optional[List["TaskReport"]] = None
     variants: Optional[Dict[str, Union[bool, str]]] = None
+    default_address: Optional[str] = None
+    config_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
+    ucx_info: Optional[str] = None
 
     def add(self, *findings: Finding) -> None:
         for found in findings:

@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
-from . import protocol, transports
+from . import protocol, transports, ucx_log
 from .addresses import own_addresses, to_try_within_host
 from .bindings import Binding
 from .process import Worker, WorkerFailure
@@ -33,10 +33,13 @@ class Terms(NamedTuple):
     environ: Mapping[str, str]
     # Message sizes, each with the round trips that `Link.time` makes.
     plan: Sequence[Tuple[int, int]] = ()
+    # Modules that the workers import ahead of the binding.
+    first_imports: Sequence[str] = ()
 
     def start(self, role: str, secret: str) -> Worker:
-        worker = Worker(role, self.deadline, self.environ)
-        worker.tell(protocol.Traffic(self.binding.module, secret, list(self.plan)))
+        worker = Worker(role, self.deadline, {**self.environ, **ucx_log.AUDIBLE})
+        plan, first = list(self.plan), list(self.first_imports)
+        worker.tell(protocol.Traffic(self.binding.module, secret, plan, first))
         return worker
 
 
@@ -89,6 +92,7 @@ class Link(contextlib.ExitStack):
                 limit = patience if address == addresses[-1] else min(PATIENCE, half)
                 try:
                     moved = _await_echo(sender, address, limit)
+                    moved.warnings = ucx_log.warnings(sender.printed(), self._terms.environ)
                 except WorkerFailure as failure:
                     failures.append(f"through {address}: {failure}")
                     continue
@@ -123,7 +127,7 @@ def _await_echo(sender: Worker, address: str, patience: float) -> Transfer:
         text = sender.answer(protocol.EndpointText, PATIENCE).text
     except WorkerFailure:
         text = ""  # The data has arrived all the same.
-    used = transports.used(text, echoed.bytes, echoed.tcp_bytes)
+    used = transports.used(text, protocol.MESSAGE_SIZES, echoed.tcp_bytes)
     warning = NEWER_HEADERS.search(sender.printed())
     return Transfer(address, echoed.bytes, echoed.tcp_bytes, used, warning[1] if warning else None)
 
@@ -135,17 +139,42 @@ def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str
     return {name: "y"} if needed else {}
 
 
-def echo_within_host(
-    binding: Binding, ucx_version: str, deadline: float, environ: Mapping[str, str]
-) -> Transfer:
-    addresses = to_try_within_host(own_addresses(environ.get("UCX_NET_DEVICES", "")))
-    cure = loopback_cure(ucx_version, environ)
-    first_deadline = (time.monotonic() + deadline) / 2 if cure else deadline
+def echo_within_host(terms: Terms, ucx_version: str) -> Transfer:
+    addresses = to_try_within_host(own_addresses(terms.environ.get("UCX_NET_DEVICES", "")))
+    cure = loopback_cure(ucx_version, terms.environ)
+    first_deadline = (time.monotonic() + terms.deadline) / 2 if cure else terms.deadline
     try:
-        with Link(Terms(binding, first_deadline, environ)) as link:
+        with Link(terms._replace(deadline=first_deadline)) as link:
             return link.echo(addresses)
     except TransferFailure:
         if not cure:
             raise
-    with Link(Terms(binding, deadline, {**environ, **cure})) as link:
+    with Link(terms._replace(environ={**terms.environ, **cure})) as link:
         return replace(link.echo(addresses), settings=cure)
+
+
+def culprits(terms: Terms, ucx_version: str) -> List[str]:
+    """After a failure: variables of the user's without which data does move, as time allows."""
+
+    def works_without(names: Sequence[str]) -> bool:
+        environ = {name: value for name, value in terms.environ.items() if name not in names}
+        deadline = min(terms.deadline, time.monotonic() + PATIENCE)
+        try:
+            echo_within_host(terms._replace(environ=environ, deadline=deadline), ucx_version)
+        except TransferFailure:
+            return False
+        return True
+
+    suspects = sorted(
+        name
+        for name in terms.environ
+        if name.startswith(("UCX_", "UCXPY_")) and name not in ucx_log.AUDIBLE
+    )
+    if not suspects or not works_without(suspects):
+        return []
+    while len(suspects) > 1:
+        halves = (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :])
+        if not (guilty := next(filter(works_without, halves), None)):
+            break
+        suspects = guilty
+    return suspects

@@ -24,6 +24,11 @@ NAMES = {
 LANE = re.compile(r"lane\[\d+\]:\s*\d+:(\w+/\S+?)(?:\.\d+)?\s+md\[\d+\](.*)")
 # The other lanes set the connection up, or watch it.
 DATA_ROLE = re.compile(r"\s(am|am_bw|rma_bw|rkey_ptr|tag_offload)\b")
+# | ucp_context_0 intra-node cfg#3 | tagged message by ucp_tag_send* from host memory |
+# |                        8K..inf | (?) rendezvous ... | 70% on rc_mlx5/mlx5_0:1/path0 and ... |
+TAG_TABLE = re.compile(r"tagged message by ucp_tag_send\* from host memory.*\n((?:.*[|+].*\n?)*)")
+TABLE_ROW = re.compile(r"\|\s*(\d+)([KMG]?)(?:\.\.(\d+|inf)([KMG]?))?\s*\|[^|\n]*\|([^|\n]*)\|")
+TABLE_LANE = re.compile(r"(?<![\w/:.-])\w+/[\w:.-]+")
 # The check sends from host memory.
 GPU_LANES = ("cuda", "gdr", "rocm", "ze_")
 # Less than this on a socket is UCX's own talk, and no message of the check's but the shortest.
@@ -44,17 +49,39 @@ def unmet(ucx_tls: str, usable: Sequence[str]) -> List[str]:
     return [name for name in asked if name not in ("", "all") and not matching(name, usable)]
 
 
-def used(endpoint_text: str, payload: int, tcp_bytes: Optional[int]) -> Optional[List[str]]:
-    """None if it cannot be told.
+def _bytes(number: str, unit: str) -> float:
+    return float(number) * {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}[unit]
 
-    UCX keeps a TCP lane beside faster ones, even with a role for data, and may never use it. So
-    the lanes give the names, and the kernel's count of bytes says whether TCP had a share.
+
+def _chosen_by_protocols(endpoint_text: str, sizes: Sequence[int]) -> List[str]:
+    """The lanes that UCX's table gives to these sizes. With its old protocols it has none."""
+    table = TAG_TABLE.search(endpoint_text)
+    chosen = set()
+    for low, low_unit, high, high_unit, lanes in TABLE_ROW.findall(table[1] if table else ""):
+        first = _bytes(low, low_unit)
+        if any(first <= size <= (_bytes(high, high_unit) if high else first) for size in sizes):
+            chosen.update(TABLE_LANE.findall(lanes))
+    return sorted(chosen)
+
+
+def used(
+    endpoint_text: str, sizes: Sequence[int], tcp_bytes: Optional[int]
+) -> Optional[List[str]]:
+    """What carried messages of these sizes. None if it cannot be told.
+
+    A lane may be idle, even with a role for data. So the kernel's count of bytes says whether TCP
+    had a share, and UCX's table of protocols names the other lanes, where it has one.
     """
+    payload = sum(sizes)
     lanes = sorted(
         {lane for lane, roles in LANE.findall(endpoint_text) if DATA_ROLE.search(roles)}
     )
     tcp = matching("tcp", lanes)
     others = [lane for lane in lanes if lane not in tcp and not lane.startswith(GPU_LANES)]
+    if chosen := _chosen_by_protocols(endpoint_text, sizes):
+        others = [lane for lane in chosen if not matching("tcp", [lane])]
+        if tcp_bytes is None:
+            return chosen
     if tcp_bytes is None:
         return None if tcp and others else tcp or others or None
     if tcp_bytes >= payload:

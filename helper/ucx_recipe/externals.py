@@ -96,7 +96,7 @@ def _shortcomings(ucx: Ucx, package: str) -> List[str]:
             "This UCX has no InfiniBand or RoCE support (verbs), so such a network would be used "
             f"through TCP. Where there is one, install {package}+rdma on a UCX that has it."
         )
-    if not ucx.evidence["thread_multiple"]:
+    if not ucx.evidence.get("thread_multiple", True):
         notes.append(
             f"{NO_THREADS}, so a second thread that calls the binding hangs. Use one thread, or "
             f"install {package}+thread_multiple on another UCX."

@@ -17,6 +17,27 @@ class Edit(NamedTuple):
     pattern: str
     replacement: str
     purpose: str
+    # The replacement goes after what matches, which stays.
+    appends: bool = False
+
+
+# With this variable set, UCX-Py asks a GPU for neither its memory nor its BAR1. 0.1 is UCX's own.
+GPU_GUARD = """
+def _spare_gpus_that_report_no_memory():
+    import os, pynvml
+    try:
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
+            pynvml.nvmlDeviceGetMemoryInfo(gpu), pynvml.nvmlDeviceGetBAR1MemoryInfo(gpu)
+    except pynvml.NVMLError as error:
+        if isinstance(error, pynvml.NVMLError_NotSupported):
+            os.environ.setdefault("UCX_CUDA_COPY_MAX_REG_RATIO", "0.1")
+_spare_gpus_that_report_no_memory()
+del _spare_gpus_that_report_no_memory
+"""
+# The comments, the docstring and the __future__ imports, ahead of which no statement may stand.
+MODULE_HEAD = r'\A(?:\s*(?:#.*|"""[\s\S]*?"""|from __future__ .*)\n)*'
 
 
 def _within(version: str, first: int, last: Optional[int] = None) -> bool:
@@ -58,6 +79,9 @@ def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -
     if _within(version, 20):
         purpose = "survive the warnings that UCX 1.18 and later cause"
         edits.append(Edit("setup.py", r'"-Werror"', '"-Wno-error"', purpose))
+    if _within(version, 22, 43):
+        purpose = "start on a GPU that does not report its memory"
+        edits.append(Edit("ucp/__init__.py", MODULE_HEAD, GPU_GUARD, purpose, appends=True))
     if _within(version, 34, 43):
         purpose = "start on a GPU that does not report BAR1, under pynvml 12 and later"
         error = r"pynvml\.nvml\.NVMLError_NotSupported"
@@ -93,6 +117,8 @@ def apply(edit: Edit, tree: Path) -> None:
             f"once, but /{edit.pattern}/ matches {len(matches)} times."
         )
     start, end = matches[0].span()
+    if edit.appends:
+        start = end
     # A new file, in case this one is a link into the user's tree.
     path.unlink()
     path.write_text(text[:start] + edit.replacement + text[end:], encoding="utf-8")

@@ -8,7 +8,7 @@ import sys
 from typing import Dict, List, Optional, Sequence
 
 import ucx_paths
-from ucx_paths import Environ, Installation
+from ucx_paths import Environ, Hint, Installation
 
 from . import __version__, flags, run, spack_external
 
@@ -65,6 +65,28 @@ def candidates(name: str, prefix: Optional[str], environ: Environ) -> List[Dict[
     return rows
 
 
+def find(options: argparse.Namespace, environ: Environ) -> Installation:
+    """Says so if the search had to pass over a place that it could not look into."""
+    unseen: List[str] = []
+
+    def noting(hint: Hint) -> Hint:
+        def inspect(source: str) -> Installation:
+            try:
+                return hint.inspect(source)
+            except ucx_paths.Error as error:
+                if error.reason.startswith(("cannot look", "cannot read")):
+                    unseen.append(f"{source}: {error.reason}")
+                raise
+
+        return hint._replace(inspect=inspect)
+
+    hints = flags.hints(options.component, options.prefix, environ)
+    found = ucx_paths.choose(options.component, map(noting, hints))
+    for place in unseen:
+        print(f"ucx-paths: warning: {place}", file=sys.stderr)
+    return found
+
+
 def describe(found: Installation) -> str:
     values = {**found._asdict(), "features": ", ".join(found.features) or "none"}
     rows = [f"  {key:13}{values[key]}" for key in SHOWN if key != "version"]
@@ -79,7 +101,7 @@ def show(options: argparse.Namespace, environ: Environ) -> None:
         if not options.json:
             print("\n".join("{verdict:9}{source}: {detail}".format(**row) for row in rows) + "\n")
     try:
-        found = flags.find(options.component, options.prefix, environ)
+        found = find(options, environ)
         document = {**{key: getattr(found, key) for key in SHOWN}, **document}
     finally:
         if options.json and document:
@@ -92,7 +114,7 @@ def act(options: argparse.Namespace, environ: Environ) -> int:
     if options.action == "show":
         show(options, environ)
         return 0
-    found = flags.find(options.component, options.prefix, environ)
+    found = find(options, environ)
     if options.action == "run":
         print(
             f"ucx-paths: building against UCX {found.version} in {found.prefix}", file=sys.stderr
@@ -121,9 +143,19 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
         if not options.command:
             top.error("run needs a command, as in: ucx-paths run -- pip install .")
     try:
-        return act(options, os.environ)
+        status = act(options, os.environ)
+        sys.stdout.flush()
+        return status
     except BrokenPipeError:
         os._exit(1)  # The reader, such as head, has had enough.
     except (ucx_paths.Error, OSError) as error:
         print(f"ucx-paths: {error}", file=sys.stderr)
-        return 1
+    except KeyboardInterrupt:
+        print("ucx-paths: interrupted", file=sys.stderr)
+    except Exception as error:
+        print(f"ucx-paths: please report this fault: {error!r}", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os._exit(1)  # Or Python would try again at its exit, and complain.
+    return 1

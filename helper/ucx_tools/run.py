@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Dict, Mapping, Sequence
+from typing import Dict, Mapping, Optional, Sequence
 
 import ucx_paths
 from ucx_paths import Environ, Error, Installation
@@ -114,16 +114,38 @@ def bound_environment(
     bound["DIST_EXTRA_CONFIG"] = _forcing_config(directory, config.get("setuptools"), environ)
     # pip would reuse a wheel that it once built against another UCX.
     bound["PIP_NO_CACHE_DIR"] = "1"
-    setup = Path("setup.py").read_bytes() if Path("setup.py").is_file() else b""
-    if redirect or b"ucp_version.h" in setup:
+    setup = _text_of("setup.py")
+    if redirect or "ucp_version.h" in setup:
         bound.update(_header_redirection(ucx, directory, environ))
-    if b"import libucx" in setup:
+    if "import libucx" in setup:
         print(
             "ucx-paths: warning: this project loads a libucx wheel, which has no InfiniBand, "
             "whenever it can import one. Afterwards, uninstall libucx and run ucx-py-check.",
             file=sys.stderr,
         )
     return bound
+
+
+def missing_pip_options(command: Sequence[str]) -> Optional[str]:
+    """What pip needs for the project in this directory, if it is laid out as UCX-Py is."""
+    project, setup = (_text_of(name) for name in ("pyproject.toml", "setup.py"))
+    if "install" not in command or not any("pip" in word for word in command):
+        return None
+    if re.search(r"""["']libucx""", project):
+        reason, needed = "asks pip for a libucx wheel", ["--no-build-isolation", "--no-deps"]
+        tools = "setuptools, wheel and Cython"
+    elif "Cython" in setup and "cython" not in project.lower():
+        reason, needed = "needs Cython, and does not tell pip", ["--no-build-isolation"]
+        tools = "setuptools, wheel and " + ("'Cython<3'" if "ucp_version.h" in setup else "Cython")
+    else:
+        return None
+    options = [option for option in needed if option not in command]
+    also = f", and add {' '.join(options)}" if options else ""
+    return f"This project {reason}. Install {tools} first{also}."
+
+
+def _text_of(file: str) -> str:
+    return Path(file).read_text(errors="replace") if Path(file).is_file() else ""
 
 
 def run(ucx: Installation, command: Sequence[str], redirect: bool, environ: Environ) -> int:
@@ -138,4 +160,6 @@ def run(ucx: Installation, command: Sequence[str], redirect: bool, environ: Envi
                 signal.signal(number, lambda received, _: build.send_signal(received))
             # The terminal sends this one to the build as well.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if build.returncode > 0 and (hint := missing_pip_options(command)):
+        print(f"ucx-paths: {hint}", file=sys.stderr)
     return build.returncode if build.returncode >= 0 else 128 - build.returncode

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from support import downloads
 from support.bindings import findings
 from support.cluster import NODES
 from support.commands import isolated, lacking, wait_until
@@ -309,3 +310,46 @@ def test_a_node_with_the_released_check_takes_part(srun, released, node):
     assert report["ok"] and links(report) == [("node1", "node2"), ("node2", "node1")]
     recorded = {each["host"]: bool(each["built_against"]) for each in report["nodes"]}
     assert recorded == {"node1": node != "node1", "node2": node != "node2"}
+
+
+@pytest.mark.slow
+def test_under_intel_mpi(binding, tmp_path):
+    mpiexec = downloads.conda("impi_rt") / "bin/mpiexec"
+    command = [mpiexec, "-launcher", "fork", "-n", "2", binding.command, "--json"]
+    env = binding.env({"PATH": f"{binding.environ['PATH']}:{mpiexec.parent}"})
+    report = json.loads(isolated(*command, env=env, cwd=tmp_path).stdout)
+    assert report["ok"] and len(links(report)) == 2 and list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "PALS_APID=7 PALS_RANKID=$r PMI_SIZE=$n",
+        "FLUX_JOB_ID=f1 FLUX_TASK_RANK=$r FLUX_JOB_SIZE=$n",
+    ],
+    ids=["PALS", "Flux"],
+)
+def test_tasks_meet_by_a_launchers_documented_variables(cluster, shared, binding, variables):
+    """srun only places them. Its own variables go, but for some that describe its daemons."""
+    script = (
+        f"r=$SLURM_PROCID n=$SLURM_NTASKS; SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=9 {variables} $0"
+    )
+    command = ["srun", "-N2", "sh", "-c", script + " --json", binding.command]
+    report = json.loads(cluster.run(*command, cwd=shared, environ=binding.environ).stdout)
+    assert report["ok"] and links(report) == [("node1", "node2"), ("node2", "node1")]
+
+
+@pytest.mark.parametrize("sign", ["PALS_RANKID", "JSM_NAMESPACE_RANK"])
+def test_under_a_launcher_that_cannot_be_joined_each_task_says_so(binding, sign):
+    found = findings(binding.report(environ={sign: 1, "PALS_APID": 7}), "nodes")
+    assert found.startswith(f"warn: Only this node was checked. {sign} is set")
+
+
+def test_unequal_mtus_are_named_and_setting_them_alike_cures_it(srun):
+    script = """
+        [ $(hostname) = node2 ] && ip link set eth0 mtu 9000
+        "$@"; ip link set eth0 mtu 1500"""
+    text = findings(srun(script=script), "mtu")
+    assert "The MTU is 1500 on node1, but 9000 on node2" in text
+    assert "The MTU is 9000 on node2, but 1500 on node1" in text
+    assert findings(srun(), "mtu") == ""

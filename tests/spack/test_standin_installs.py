@@ -121,7 +121,7 @@ def test_shm_is_for_the_binding_alone(site, wheel_external, newest):
     environment = site.binding("0.44.0 ~rdma +shm", wheel_external)
     environment.install()
     assert check(environment)["transfer"]["transports"] == ["sysv/memory"]
-    assert check(newest)["transfer"]["transports"] == ["tcp/test0"]
+    assert check(newest)["transfer"]["transports"] == ["tcp/eth0"]
     assert "\nUCX_" not in in_module_shell("lmod", environment, "env").stdout
 
 

@@ -51,17 +51,18 @@ def test_it_loads_the_specs_ucx_among_decoys(plain, first):
 def test_the_check_passes_against_its_record_and_shows_the_variants(plain, system):
     report = check(plain, system, decoys())
     assert (report["binding"], report["built_against"]["version"]) == ("ucxx", NEW)
-    assert report["transfer"]["transports"] == ["tcp/test0"]
+    assert report["transfer"]["transports"] == ["tcp/eth0"]
     off = dict.fromkeys(["cuda", "dask", "rdma", "shm"], False)
     assert report["variants"] == {**off, "cuda_major": "12"}
-    assert [note.split(" (")[0] for note in report["notes"]] == [
-        "This UCX has no InfiniBand or RoCE support"
+    assert [f["name"] for f in report["findings"] if f["verdict"] != "ok"] == [
+        "other ucx",
+        "build",
     ]
 
 
 def test_the_install_proves_itself_and_brings_no_cuda(plain):
     log = (plain.prefix() / ".spack/install-time-test-log.txt").read_text()
-    assert "echoed and verified" in log
+    assert "echoed and verified" in log and not re.search(r"(?m)^python +warn", log)
     assert "1 passed" in plain.spack("test", "run", "py-ucxx").output
     assert [node["name"] for node in plain.solve().values() if "cuda" in node["name"]] == []
     (site_packages,) = plain.prefix().glob("lib*/python*/site-packages")
@@ -199,7 +200,7 @@ def stack(site):
 def test_dask_works_for_an_ordinary_user_after_an_air_gap_and_a_build_cache(stack):
     result = in_module_shell("lmod", stack, "ucx-py-check dask --json", wheels_decoys())
     report, ucx = json.loads(result.stdout), downloads.conda_ucx("1.22.0")
-    assert report["notes"] == [] and report["dask"]["job"]["bytes"] == 64 << 20
+    assert len(report["notes"]) == 1 and report["dask"]["job"]["bytes"] == 64 << 20
     for worker in report["dask"]["workers"]:
         assert {Path(path).parent for path in worker["libraries"]} == {ucx / "lib"}
 
@@ -220,3 +221,6 @@ def test_the_job_script_gives_the_right_result_across_two_nodes(stack, cluster, 
     assert re.search(rf"(?m)^{total} from ucxx://192.0.2.1:\d+, ucxx://192.0.2.2:\d+$", output)
     assert "2 on node1, node2, with ucxx 0.52.00 and UCX 1.22.0" in output
     assert "Usage: " in submit(status=2)
+
+    dying = "import distributed, os; distributed.Client().submit(os._exit, 9).result()"
+    assert "a worker has failed" in submit("-c", dying, status=1)

@@ -55,7 +55,9 @@ def test_todays_check_reads_its_build_record(earlier):
     report = json.loads(todays(f"python3 {command} --json"))
     assert report["transfer"] and report["built_against"] == stored["ucx"]
     assert report["notes"] == stored["notes"] != []
-    assert (check(earlier) | {"transfer": report["transfer"]}).items() <= report.items()
+    own = check(earlier)
+    assert all(f in report["findings"] for f in own.pop("findings"))
+    assert (own | {"transfer": report["transfer"]}).items() <= report.items()
 
     shutil.copytree(stored["binding_dir"], directory / "other/ucp")
     shadowed = todays(f'PYTHONPATH="{directory}/other:$PYTHONPATH" python3 {command}', status=1)

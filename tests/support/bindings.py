@@ -12,7 +12,7 @@ import ucx_paths
 from ucx_recipe import record, ship_check, source_edits
 
 from . import downloads, standin
-from .commands import BARE_ENV, CHECKOUT, HELPER, isolated, run
+from .commands import ACTIVE_ENV, CHECKOUT, HELPER, after, isolated, run
 
 IN_WORKER = "sys.argv[0].endswith('worker/__main__.py')"
 
@@ -23,8 +23,10 @@ class Installed:
     def python(self, code, environ=(), **options):
         return isolated(sys.executable, "-c", code, env=self.env(environ), cwd="/", **options)
 
-    def check(self, *arguments, environ=(), **options):
-        return isolated(self.command, *arguments, env=self.env(environ), **options)
+    def check(self, *arguments, environ=(), setup=None, **options):
+        """`setup` is a script that prepares the node."""
+        command = after(setup, self.command) if setup else [self.command]
+        return isolated(*command, *arguments, env=self.env(environ), **options)
 
     def env(self, environ=()):
         return {**self.environ, **{name: str(value) for name, value in dict(environ).items()}}
@@ -74,7 +76,7 @@ class Ucxx(Installed):
     def __init__(self, directory):
         self.site_dir = f"{downloads.ucxx_site()}:{directory}/check"
         self.command = pip_installed_check(directory)
-        self.environ = {**BARE_ENV, "PYTHONPATH": self.site_dir}
+        self.environ = {**ACTIVE_ENV, "PYTHONPATH": self.site_dir}
 
 
 class Binding(Installed):
@@ -104,7 +106,7 @@ class Binding(Installed):
         self.command = directory / "check/bin/ucx-py-check"
         # As its module sets them.
         paths = dict.fromkeys(["PYTHONPATH", "PY_UCX_CHECK_PATH"], str(self.site_dir))
-        self.environ = {**BARE_ENV, **paths}
+        self.environ = {**ACTIVE_ENV, **paths}
 
     def build(self, status=0):
         pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]

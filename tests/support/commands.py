@@ -16,6 +16,8 @@ HELPER = CHECKOUT / "helper"
 NETNS = Path(__file__).with_name("netns.sh")
 NAMESPACE_ADDRESS = "192.0.2.1"
 BARE_ENV = {"PATH": "/usr/bin:/bin"}
+# As after activating the environment that the tests run in.
+ACTIVE_ENV = {"PATH": f"{os.path.dirname(sys.executable)}:{BARE_ENV['PATH']}"}
 
 with open(CHECKOUT / "tests/data/releases.csv", newline="") as table:
     RELEASES = {row["version"]: row for row in csv.DictReader(table)}
@@ -85,6 +87,17 @@ def with_mount(source, target, *command):
     """Within `isolated`, the command sees `source` at `target`."""
     script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
     return ["sh", "-c", script, "sh", source, target, *command]
+
+
+def after(script, *command):
+    """Within `isolated`, the command runs after a script that may use ip and ulimit."""
+    return [
+        "bash",
+        "-ec",
+        f'ip() {{ PATH=$PATH:/sbin command ip "$@"; }}\n{script}\nexec "$@"',
+        "bash",
+        *command,
+    ]
 
 
 def hiding(*directories):

@@ -15,13 +15,13 @@ shift 2
   mount -t sysfs sysfs /sys
   ip link set lo up
   if [ "$network" = veth ]; then
-    ip link add test0 type veth peer name test1
-    ip address add 192.0.2.1/24 dev test0
-    ip link set test0 up
-    ip link set test1 up
+    ip link add eth0 type veth peer name peer0
+    ip address add 192.0.2.1/24 dev eth0
+    ip link set eth0 up
+    ip link set peer0 up
     # The kernel reports the link as running up to a second later.
     for _ in $(seq 100); do
-      [ "$(cat /sys/class/net/test0/operstate)" = up ] && break
+      [ "$(cat /sys/class/net/eth0/operstate)" = up ] && break
       sleep 0.02
     done
   fi

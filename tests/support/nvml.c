@@ -8,3 +8,4 @@ int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { *device = ""; return 0; }
 int nvmlDeviceGetName(void *device, char *name, unsigned size) { strcpy(name, "Mock"); return 0; }
 int nvmlDeviceGetBAR1MemoryInfo(void *device, void *info) { return 3; /* NOT_SUPPORTED */ }
+int nvmlDeviceGetMemoryInfo(void *device, void *info) { return getenv("NVML_NO_MEMORY") ? 3 : 0; }

@@ -32,7 +32,7 @@ def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path)
     steps = [line.split()[-1] for line in result.stderr.splitlines() if line.startswith("round")]
     assert [step for step in steps if step in names] == names + names[::-1] + names
     for name in names:
-        assert rows[name]["transports"] == ["sysv/memory" if "shm" in name else "tcp/test0"]
+        assert rows[name]["transports"] == ["sysv/memory" if "shm" in name else "tcp/eth0"]
         for cell, limit in zip(rows[name]["sizes"], rows["ucx_perftest"]["sizes"]):
             low, middle, high = sorted(cell["samples"])
             assert cell["seconds"] == middle
@@ -53,7 +53,7 @@ def test_the_table_has_each_tuning_and_one_round_gives_no_advice(binding):
     last = [line[9:].split() for line in output.partition("\n 64 MiB")[2].splitlines()[1:6]]
     assert [row[0] for row in last] == ["shm", "polling", "shm+polling", "try-1", "ucx_perftest"]
     assert last[-1][3] == "100.0%"
-    assert "default       over tcp/test0\n" in output and "is one of the tunings" in output
+    assert "default       over tcp/eth0\n" in output and "is one of the tunings" in output
     assert "UCX_RNDV_THRESH=inf NOTE='a b'" in output and "try-2: cannot open a listener" in output
     assert output.endswith("No advice: too few rounds.\n")
 
@@ -70,7 +70,7 @@ def test_without_its_own_perftest_there_is_no_limit(tmp_path):
         .report("bench", "--rounds=1", AMPLE)
     )
     # The shm variant does not leak into the row that is without it.
-    assert report["bench"]["results"][0]["transports"] == ["tcp/test0"]
+    assert report["bench"]["results"][0]["transports"] == ["tcp/eth0"]
     assert findings(report, "bench").count("has no bin/ucx_perftest") == 1
     assert {c["share_of_limit"] for r in report["bench"]["results"] for c in r["sizes"]} == {None}
 

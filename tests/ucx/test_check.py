@@ -71,9 +71,9 @@ def test_the_users_own_setting_is_not_overridden(binding):
 
 
 def test_the_address_of_the_device_that_ucx_is_told_to_use_comes_first(binding):
-    script = 'PATH=$PATH:/sbin ip address add 198.51.100.1/24 dev test1 && exec "$@"'
+    script = 'PATH=$PATH:/sbin ip address add 198.51.100.1/24 dev peer0 && exec "$@"'
     code = "from ucx_check.addresses import own_addresses as own\n"
-    code += "print(own('test0')[0], own('test1')[0])"
+    code += "print(own('eth0')[0], own('peer0')[0])"
     result = isolated(
         "sh", "-c", script, "sh", sys.executable, "-c", code, env=BARE_ENV, cwd=HELPER
     )
@@ -209,8 +209,8 @@ def test_passes_on_the_oldest_and_newest_ucx(tmp_path, version):
     built = Binding(tmp_path, "0.16.0", prefix, hwloc=hwloc).install()
     found = built.report()
     assert found["ok"] and found["ucx_version"] == version
-    assert found["transfer"]["transports"] == ["tcp/test0"]
-    assert "tcp/test0" in found["transports_usable"]
+    assert found["transfer"]["transports"] == ["tcp/eth0"]
+    assert "tcp/eth0" in found["transports_usable"]
     assert any("libhwloc" in path for path in found["libraries"])
     # `import ucp` does not load the module that uses hwloc, but the check does.
     next(built.site_dir.rglob("topological_distance*.so")).unlink()

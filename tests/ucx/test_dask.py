@@ -92,16 +92,27 @@ def test_a_dask_with_no_backend(request, with_dask, which, version, backend, rem
     assert problem.startswith(f"distributed {version} has no backend for") and remedy in problem
 
 
-def test_infiniband_on_a_node_without_it_fails_though_ucx_would_go_on(binding, with_dask):
-    problem = failure(binding, with_dask(binding, **INFINIBAND))
-    assert "UCX_TLS=rc,tcp, but this node has no usable rc." in problem
+def test_what_the_node_lacks_fails_though_ucx_would_go_on_but_not_a_build(binding, with_dask):
+    device = {"DASK_DISTRIBUTED__COMM__UCX__ENVIRONMENT__NET_DEVICES": "mlx5_0:1"}
+    environ = with_dask(binding, **INFINIBAND, **device)
+    expected = "UCX_TLS=rc,tcp, but this node has no usable rc, mlx5_0:1."
+    assert expected in failure(binding, environ)
+    assert expected in binding.report("dask", "--no-transfer", environ=environ)["notes"][-1]
+
+
+def test_a_required_transport_is_required_under_dasks_settings_too(binding, with_dask):
+    environ = with_dask(
+        binding, DASK_DISTRIBUTED__COMM__UCX__TCP="True", UCX_MM_ERROR_HANDLING="y"
+    )
+    problem = failure(binding, environ, "--require-transport=shm")
+    assert problem.startswith("The data took tcp/eth0, not shm.\nThat is under Dask's settings")
 
 
 @pytest.mark.slow
 def test_a_listener_that_dasks_settings_rule_out_fails_and_names_them(ucxx, with_dask):
     rdmacm = {f"DASK_DISTRIBUTED__COMM__UCX__{name}": "True" for name in ("TCP", "RDMACM")}
     problem = failure(ucxx, with_dask(ucxx, **rdmacm))
-    assert problem.startswith("A cluster on ucxx:// failed")
+    assert problem.startswith("Under Dask's settings, no data moves: cannot open a listener")
     assert "Try without UCX_SOCKADDR_TLS_PRIORITY=rdmacm" in problem
 
 
@@ -131,7 +142,7 @@ def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause)
     environ = with_dask(binding)
     binding.at_startup(tmp_path, SABOTAGE.format(fault))
     environ["PYTHONPATH"] = f"{tmp_path}:{environ['PYTHONPATH']}"
-    timeout = "--timeout=20" if "sleep" in fault else "--timeout=60"
+    timeout = "--timeout=15" if "sleep" in fault else "--timeout=60"
     problem = failure(binding, environ, timeout)
     assert problem.startswith("A cluster on ucx:// failed") and cause in problem
 

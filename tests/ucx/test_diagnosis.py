@@ -103,7 +103,8 @@ def test_a_plugin_from_another_installation_is_a_warning(binding):
     [
         (0, ["Mock", "Mock"], "warn: 2 x Mock, but UCX has no usable CUDA transport"),
         (9, [], "ok: no GPU"),
-        (18, None, "warn: pynvml cannot list the GPUs"),
+        (18, None, "warn: NVIDIA's driver and its library differ in version"),
+        (4, None, "warn: pynvml cannot list the GPUs"),
     ],
 )
 def test_gpus_are_listed_through_pynvml(binding, tmp_path, status, gpus, expected):
@@ -171,8 +172,8 @@ def test_a_preloaded_libucp_under_ucxx_gives_the_paths_and_versions(ucxx, versio
 @pytest.mark.parametrize(
     "environ, required, used, status",
     [
-        ({}, "tcp", "tcp/test0", 0),
-        ({}, "shm", "tcp/test0", 1),
+        ({}, "tcp", "tcp/eth0", 0),
+        ({}, "shm", "tcp/eth0", 1),
         (SHARED_MEMORY, " SHM, ib", "sysv/memory", 0),
         (SHARED_MEMORY, "ib", "sysv/memory", 1),
     ],
@@ -235,7 +236,7 @@ def test_the_shm_edit_turns_shared_memory_on_unless_the_user_says_no(tmp_path):
     built = Binding(tmp_path, "0.44.0", downloads.wheel_ucx(NEW), shm=True).install()
     assert built.report()["transfer"]["transports"] == ["sysv/memory"]
     refused = built.report(environ={"UCX_MM_ERROR_HANDLING": "n"})
-    assert refused["transfer"]["transports"] == ["tcp/test0"]
+    assert refused["transfer"]["transports"] == ["tcp/eth0"]
 
 
 def test_what_python_prints_at_its_start_is_no_answer(binding, tmp_path):

@@ -2,11 +2,15 @@
 
 import json
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from support import downloads
 from support.bindings import Binding
 from support.probes import NEW, OLD, PROBE, assert_bound_to, mock_driver
+from support.standin import lay_out
+from ucx_recipe import source_edits
 
 
 def test_without_the_sockcm_edit_it_imports_and_cannot_listen(tmp_path):
@@ -48,11 +52,22 @@ def test_a_libucx_wheel_takes_over_only_without_its_edit(binding, tmp_path):
     assert facts(unedited)["loaded"] == OLD
 
 
-def test_a_gpu_without_bar1_stops_the_import_only_without_its_edit(tmp_path):
+def test_a_gpu_that_reports_no_bar1_or_no_memory_stops_the_import_only_without_an_edit(tmp_path):
     built = Binding(tmp_path, "0.43.0", downloads.wheel_ucx(NEW)).install()
-    environ = mock_driver(tmp_path)
-    assert built.report("--no-transfer", environ=environ)["gpus"] == ["Mock", "Mock"]
-    unedited = Binding(tmp_path / "unedited", "0.43.0", built.ucx.prefix, without="BAR1")
-    shutil.copy(unedited.tree / "ucp/__init__.py", built.site_dir / "ucp")
-    (problem,) = built.report(environ=environ, status=1)["problems"]
-    assert "module 'pynvml' has no attribute 'nvml'" in problem
+    no_bar1 = mock_driver(tmp_path)
+    no_memory = {**no_bar1, "NVML_NO_MEMORY": "1"}
+
+    def problems(environ, *edits):
+        """With only those of the two edits."""
+        tree = lay_out("0.43.0", Path(tempfile.mkdtemp(dir=tmp_path), "source"))
+        for edit in source_edits.edits_for("0.43.0", ""):
+            if "GPU" not in edit.purpose or any(word in edit.purpose for word in edits):
+                source_edits.apply(edit, tree)
+        shutil.copy(tree / "ucp/__init__.py", built.site_dir / "ucp")
+        return "".join(built.report("--no-transfer", environ=environ, status=None)["problems"])
+
+    assert built.report("--no-transfer", environ=no_memory)["gpus"] == ["Mock", "Mock"]
+    assert built.python("import ucp; print(ucp.__doc__)").stdout.startswith("A stand-in")
+    assert "module 'pynvml' has no attribute 'nvml'" in problems(no_bar1)
+    assert problems(no_bar1, "BAR1") == ""
+    assert "NVMLError_NotSupported" in problems(no_memory, "BAR1")

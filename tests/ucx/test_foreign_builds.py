@@ -62,6 +62,7 @@ def test_without_a_record_the_run_path_names_the_ucx_of_the_build(binding, tmp_p
 
     swap = {"LD_LIBRARY_PATH": other} if kind == "RUNPATH" else {"LD_PRELOAD": whole_ucx(other)}
     (text,) = report(1, **swap)["problems"]
+    assert f"off {next(iter(swap))}" in text or "out of LD_PRELOAD" in text
     assert f"linked against UCX {NEW}, but loaded UCX {OLD}" in text
     assert f"{other}/libucp.so.0 is loaded in place of the one in {linked}" in text
 

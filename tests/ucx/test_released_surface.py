@@ -64,4 +64,8 @@ def test_the_report_on_ucxx_is_the_same(released, tls):
         return json.loads(re.sub(r'"tcp_bytes": \d+', '"tcp_bytes": 1', text))
 
     before, after = report(released), report(CHECKOUT)
-    assert len(before["findings"]) > 8 and covers(after, before), (before, after)
+    # The words of a finding may get better, and there may be more findings.
+    old, new = ({(f["name"], f["verdict"]) for f in r.pop("findings")} for r in (before, after))
+    assert len(old) > 8 and old <= new
+    assert len(before.pop("problems")) == len(after["problems"]) and before.pop("notes")
+    assert covers(after, before), (before, after)

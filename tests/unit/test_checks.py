@@ -8,11 +8,15 @@ import pytest
 from support.bindings import line_of
 from support.commands import HELPER
 from ucx_check import checks
+from ucx_check.addresses import Interface
 from ucx_check.bindings import LEAVE_WHEEL, UCX_PY, UCXX
-from ucx_check.facts import Facts, Library, Loaded, Nvml, Ucx
+from ucx_check.checks import dask
+from ucx_check.dask.messages import Stack
+from ucx_check.facts import Facts, Library, Loaded, Nvml, OtherUcx, Ucx
 from ucx_check.libraries import UCX_LIBRARIES
 from ucx_check.protocol import Gpus
 from ucx_check.record import BuiltUcx, Record
+from ucx_check.report import Report
 
 SITE, OTHER, WHEEL = "/site/ucx/lib", "/other/lib", "/venv/libucx/lib"
 RECORD = Record(
@@ -26,18 +30,24 @@ def library(name, directory=SITE, **more):
 
 def loaded(directory=SITE, **more):
     files = [library(name, directory) for name in UCX_LIBRARIES]
-    return replace(Loaded("0.44.0", "/store/ucp/__init__.py", "1.19.0", files, True), **more)
+    return replace(
+        Loaded("0.44.0", "/store/ucp/__init__.py", "1.19.0", files, True),
+        **{"address": "10.0.0.1", **more},
+    )
 
 
 def ucx(**more):
     return replace(Ucx(["cuda", "ib", "tcp"], True, ["rc_mlx5/mlx5_0:1", "cuda_ipc/cuda"]), **more)
 
 
+IB0, DOCKER = Interface("ib0", "10.0.0.1"), Interface("docker0", "172.17.0.1")
 HEALTHY = Facts(
     UCX_PY,
     asked=[UCX_PY, UCXX],
     installed=[UCX_PY],
     rdma_ports={"mlx5_0:1": "ACTIVE"},
+    interfaces=[IB0],
+    python="/store/bin/python3",
     record=RECORD,
     loaded=loaded(),
     ucx=ucx(),
@@ -59,7 +69,7 @@ def message(name, **changes):
 
 def test_a_healthy_node_raises_nothing():
     found = checks.judge(HEALTHY)
-    names = "binding, libraries, built with, usable here, rdma, threads, gpus, pynvml"
+    names = "binding, libraries, built with, usable here, rdma, threads, address, gpus, pynvml"
     assert [(f.name, f.verdict) for f in found] == [(name, "ok") for name in names.split(", ")]
     assert message("gpus") == "2 x H200"
 
@@ -68,6 +78,10 @@ NOT_IMPORTED = {"import_failure": "boom", "loaded": None, "ucx": None}
 ONLY_TCP = ucx(usable=["tcp/eth0", "cuda_ipc/cuda"])
 MIXED = [library("ucp", OTHER, version="1.15.0"), *loaded().libraries[1:]]
 NO_CUDA = ["rc_mlx5/mlx5_0:1"]
+EFA = ucx(usable=["srd/rdmap0s6:1", "cuda_ipc/cuda"])
+NOT_THERE = "cannot open shared object file: No such file or directory"
+OLD_VERBS = "/lib/libibverbs.so.1: version `IBVERBS_1.16' not found (required by /libuct_ib.so.0)"
+NO_HARDWARE = {"rdma_ports": {}, "nvml": Nvml(["/p.py"], Gpus([], False))}
 FAULTS = {
     "binding fail: Cannot import ucp: boom -> Load the package first .* Nor is ucxx installed.$": {
         **NOT_IMPORTED,
@@ -105,7 +119,7 @@ FAULTS = {
         "record": None,
         "loaded": loaded(libraries=[library("ucp", deleted=True), library("uct")]),
     },
-    rf"libraries fail: .* from {OTHER} and {SITE}.*\(UCX 1.15.0\).*\(UCX with no headers\)": {
+    rf"libraries fail: .* from {OTHER} and {SITE}.*\(UCX 1.15.0\).*\(UCX of an unknown": {
         "record": None,
         "loaded": loaded(libraries=MIXED),
     },
@@ -139,7 +153,47 @@ FAULTS = {
         "environment": {"UCX_NET_DEVICES": "eth0", "UCX_TLS": "tcp"},
     },
     r"rdma warn: .* /dev/infiniband.*\)\.$": {"ucx": ONLY_TCP},
-    "rdma warn: .* /dev/infiniband.* limited to 64 KiB": {"ucx": ONLY_TCP, "locked_memory": 65536},
+    "limits warn: `ulimit -l` is 64 KiB": {"locked_memory": 65536},
+    "limits warn: `ulimit -n` is 256, which allows about 74 peers": {"open_files": 256},
+    "rdma warn: .* -> Check UCX_TLS=tcp in /b/ucx.conf.$": {
+        "ucx": ONLY_TCP,
+        "config_files": {"/a/ucx.conf": {"UCX_TLS": "rc"}, "/b/ucx.conf": {"UCX_TLS": "tcp"}},
+    },
+    "efa warn: .* Set UCXPY_NON_BLOCKING_MODE=1": {"ucx": EFA},
+    "efa warn: UCXX needs .* ud or TCP": {"ucx": EFA, "binding": UCXX},
+    "threads unknown: cannot tell": {"ucx": ucx(thread_support=None)},
+    "plug-ins warn: UCX cannot load libuct_cuda: libcuda.so.1.* Install libcuda.so.1": {
+        "ucx": ucx(plugin_errors={"libuct_cuda": f"libcuda.so.1: {NOT_THERE}"})
+    },
+    "plug-ins warn: .*libuct_rdmacm: .* This node's libibverbs.so.1 is older": {
+        "ucx": ucx(plugin_errors={"libuct_rdmacm": OLD_VERBS})
+    },
+    "plug-ins warn: The UCX of the build had libuct_rdmacm, which": {
+        "record": replace(
+            RECORD, ucx=BuiltUcx("1.19.0", "/", ["verbs", "rdmacm", "thread_multiple"])
+        )
+    },
+    "address warn: get_address.. gives 172.17.0.1, of docker0.* UCXPY_IFNAME=ib0": {
+        "interfaces": [DOCKER, IB0],
+        "loaded": loaded(address=DOCKER.address),
+    },
+    "other ucx warn: The MPI of /mpi/bin/mpirun is linked to another UCX, 1.15.0": {
+        "other_ucxs": [OtherUcx(OTHER + "/libucp.so.0", "1.15.0", "/mpi/bin/mpirun")]
+    },
+    "gpus warn: NVIDIA's driver and its library differ.* reboot": {
+        "nvml": Nvml(["/p.py"], failure="pynvml.NVMLError_LibRmVersionMismatch: RM")
+    },
+    "binding fail: Cannot import ucp.* reboot": {
+        **NOT_IMPORTED,
+        "import_failure": "pynvml.NVMLError_LibRmVersionMismatch: RM",
+    },
+    f"libraries fail: .* -> Take {OTHER} off LD_LIBRARY_PATH": {
+        "loaded": loaded(libraries=[library("ucp", OTHER, held_by=[]), *MIXED[1:]]),
+        "environment": {"LD_LIBRARY_PATH": f"/usr/lib:{OTHER}/"},
+    },
+    "libraries fail: .* -> A libucx wheel has taken its place.* uninstall the wheel": {
+        "loaded": loaded(libraries=[library(n, WHEEL, held_by=[]) for n in UCX_LIBRARIES])
+    },
     "threads warn: .* no thread support": {"ucx": ucx(thread_support=False)},
     "gpus warn: 2 x H200, but .* plug-in is idle": {"ucx": ucx(usable=NO_CUDA)},
     "gpus warn: .* py-ucx-py[+]cuda": {"ucx": ucx(usable=NO_CUDA, built=["ib"])},
@@ -166,11 +220,32 @@ def test_a_fault_raises_its_own_finding_and_no_other(pattern):
         {"record": None, "loaded": loaded(linked_dir=SITE)},
         {"record": None, "loaded": loaded(linked_dir=WHEEL), "environment": {LEAVE_WHEEL: "1"}},
         {"nvml": Nvml(["/a/pynvml.py", "/b/pynvml.py"], Gpus([], False))},
+        {"open_files": 1024, "locked_memory": 1 << 30},
+        {**NO_HARDWARE, "locked_memory": 65536},
+        {"ucx": EFA, "environment": {"UCXPY_NON_BLOCKING_MODE": "1"}},
+        {"ucx": ucx(plugin_errors={"libuct_cuda_gdrcopy": f"libgdrapi.so.2: {NOT_THERE}"})},
+        {**NO_HARDWARE, "ucx": ucx(plugin_errors={"libuct_ib": OLD_VERBS})},
+        {**NO_HARDWARE, "ucx": ucx(plugin_errors={"libuct_cuda": f"libcudart.so: {NOT_THERE}"})},
+        {"loaded": loaded(address="127.0.0.1"), "environment": {"UCXPY_IFNAME": "lo"}},
     ],
-    ids=["view", "vendor's suffix", "run path", "wheel left on purpose", "two copies of pynvml"],
 )
 def test_what_is_harmless_raises_nothing(changes):
     assert raised(**changes) == []
+
+
+@pytest.mark.parametrize(
+    "changes, remedy",
+    [
+        ({"locked_memory": 65536}, "limited to 64 KiB"),
+        (
+            {"ucx": replace(ONLY_TCP, plugin_errors={"libuct_ib": OLD_VERBS})},
+            "-> Its InfiniBand plug-in does not load",
+        ),
+    ],
+)
+def test_the_remedy_for_an_idle_port_points_to_the_other_finding(changes, remedy):
+    (found,) = (line for line in raised(**{"ucx": ONLY_TCP, **changes}) if line.startswith("rdma"))
+    assert remedy in found
 
 
 def test_a_port_that_is_left_out_beside_a_usable_one_is_named():
@@ -194,3 +269,10 @@ def test_no_module_but_bindings_holds_a_bindings_name():
         if isinstance(node, ast.Constant) and node.value in names
     }
     assert holders == {"bindings.py"}
+
+
+@pytest.mark.parametrize("tls, verdict", [("tcp,cuda_copy", "warn"), ("rc,tcp", "ok")])
+def test_dasks_settings_that_leave_rdma_idle_are_a_warning(tls, verdict):
+    report = Report(transports_usable=["tcp/ib0", "rc_mlx5/mlx5_0:1", "cuda_copy/cuda"])
+    (found,) = dask.settings(report, Stack("", "", "ucx", "", {"UCX_TLS": tls}))
+    assert found.verdict == verdict

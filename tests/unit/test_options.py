@@ -28,6 +28,7 @@ def test_a_senseless_timeout_is_a_usage_error(capsys, timeout):
         ("--binding=mpi", "ucxx"),
         ("--shared-dir=", "empty"),
         ("--rounds=3", "belong to `ucx-py-check bench`"),
+        ("--with=mpi4py;ls", "is not a module's name"),
         ("dask --rounds=3", "belong to `ucx-py-check bench`"),
         ("--scheduler=node1", "examined by `ucx-py-check dask`"),
         ("dask --scheduler=node1:port", "ucx://node1:8786"),
@@ -61,6 +62,11 @@ def test_a_binding_as_people_name_it(typed, meant):
 )
 def test_a_schedulers_address_as_people_paste_it(typed, meant):
     assert options.parse(["dask", "--scheduler", typed]).scheduler == meant
+
+
+def test_modules_as_people_list_them():
+    given = options.parse(["--with", "import torch, mpi4py.MPI ", "--with=cupy"])
+    assert given.first_imports == ["torch", "mpi4py.MPI", "cupy"]
 
 
 def test_version(capsys):

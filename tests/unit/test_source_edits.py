@@ -11,6 +11,7 @@ TRAITS = [
     ("setup.py", "'/spec/include'", 20, 24),
     ("setup.py", "-Wno-error", 20, 99),
     ("ucp/__init__.py", "except pynvml.NVMLError_NotSupported", 34, 99),
+    ("ucp/__init__.py", "def _spare_gpus", 22, 43),
     ("setup.py", "raise ModuleNotFoundError", 38, 99),
     ("ucp/__init__.py", "raise ModuleNotFoundError", 38, 99),
 ]

@@ -24,7 +24,46 @@ FABRIC = """
     ],
 )
 def test_a_tcp_lane_counts_only_if_it_carried_data(tcp_bytes, expected):
-    assert transports.used(FABRIC, 1_000_000, tcp_bytes) == expected
+    assert transports.used(FABRIC, [1_000_000], tcp_bytes) == expected
+
+
+TABLES = """
+#   lane[1]:  3:sysv/memory.0 md[2]  -> md[2]/sysv/sysdev[255] seg 4294967295 am keepalive
+#   lane[2]:  4:rc_mlx5/mlx5_0:1.0 md[3]  -> md[3]/ib/sysdev[1] rma_bw#0
+#   lane[3]:  2:tcp/eth0.0 md[1]  -> md[1]/tcp/sysdev[255] seg 4294967295 rma_bw#1 wireup
+# +--------------------------------+------------------------------------------------------+
+# | ucp_context_0 intra-node cfg#3 | tagged message by ucp_tag_send* from cuda/GPU0       |
+# |                         0..inf | rendezvous                          | cuda_ipc/cuda  |
+#
+# | ucp_context_0 intra-node cfg#3 | tagged message by ucp_tag_send* from host memory     |
+# +--------------------------------+-------------------------------------+----------------+
+# |                              0 | eager short                         | posix/memory   |
+# |                        1..8191 | eager copy-in copy-out              | sysv/memory    |
+# |                    8K..2097151 | (?) rendezvous copy-in copy-out     | sysv/memory    |
+# |  2M..inf | (?) rendezvous | 70% on rc_mlx5/mlx5_0:1/path0 and 30% on rc_mlx5/mlx5_1:1 |
+# +--------------------------------+-------------------------------------+----------------+
+#
+# | ucp_context_0 intra-node cfg#3 | stream message by ucp_stream_send* from host memory  |
+# |                         0..inf | stream copy-in copy-out             | ud_mlx5/mlx5_0 |
+"""
+
+
+@pytest.mark.parametrize(
+    "sizes, tcp_bytes, expected",
+    [
+        ([8, 4096, 1 << 20], 0, ["sysv/memory"]),
+        ([8, 4096, 1 << 20], None, ["sysv/memory"]),
+        ([8, 4096, 1 << 20], 90_000, ["sysv/memory", "tcp/eth0"]),
+        ([8, 2 << 20], 0, ["rc_mlx5/mlx5_0:1", "rc_mlx5/mlx5_1:1", "sysv/memory"]),
+    ],
+)
+def test_a_lane_that_ucxs_table_gives_none_of_the_sizes_is_idle(sizes, tcp_bytes, expected):
+    assert transports.used(TABLES, sizes, tcp_bytes) == expected
+
+
+def test_without_a_table_any_lane_for_data_may_have_carried_it():
+    lanes = TABLES.partition("# +")[0]
+    assert transports.used(lanes, [8], 0) == ["rc_mlx5/mlx5_0:1", "sysv/memory"]
 
 
 def judged(used, required="", between_nodes=True, ports=("ACTIVE",), **transfer):

@@ -101,7 +101,7 @@ def run(
     binding = BINDINGS[report.binding]
     safe = tunings.safe_tunings(binding)
     tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(tries, 1)]
-    terms = Terms(binding, request.deadline, _untuned(report, safe, request.environ))
+    terms = request.terms(report)._replace(environ=_untuned(report, safe, request.worker_environ))
     rows = _samplers(report, safe + tried, terms)
     with contextlib.ExitStack() as running:
         for row in rows:

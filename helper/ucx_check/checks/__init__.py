@@ -7,13 +7,14 @@ from typing import Callable, Iterable, List, Sequence
 
 from ..facts import Facts, TransferFacts
 from ..report import Finding
-from . import gpu, host, identity, settings, traffic
+from . import gpu, host, identity, job, network, plugins, settings, traffic
 from .traffic import no_data_moved
 
 __all__ = ["judge", "judge_transfer", "no_data_moved"]
 
 # In the order of the report.
 NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
+    identity.first_import_failure,
     identity.import_failure,
     identity.lost_binding,
     identity.binding,
@@ -21,16 +22,28 @@ NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
     settings.variants,
     identity.libraries,
     identity.foreign_plugins,
+    job.python,
+    job.working_directory,
+    job.other_ucx,
     host.built_with,
+    plugins.failures,
+    plugins.missing,
     host.usable_here,
+    settings.ucx_warnings,
     host.rdma,
+    host.efa,
     host.threads,
+    network.address,
+    network.too_many_devices,
+    host.limits,
     gpu.gpus,
     gpu.pynvml,
     settings.build_notes,
     settings.environment,
+    settings.config_files,
 )
 TRANSFER_CHECKS: Sequence[Callable[[TransferFacts], Iterable[Finding]]] = (
+    settings.senders_warnings,
     traffic.echoed,
     identity.older_than_headers,
     traffic.transport,

@@ -3,12 +3,16 @@
 import functools
 import os
 import shlex
-from typing import Callable, Dict, Iterator, List, Mapping, Sequence
+from dataclasses import replace
+from typing import Callable, Dict, Iterator, List, Mapping, Optional, Sequence
 
 from .. import transports
 from ..bindings import WHEEL_DIR, Binding
 from ..dask.messages import DaskWorker, Job, Stack
+from ..facts import TransferFacts
 from ..report import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, Report, names
+from .settings import senders_warnings
+from .traffic import transport
 
 UCX_PROTOCOLS = ("ucx://", "ucxx://")
 DASKS_CONFIGURATION = (
@@ -22,7 +26,8 @@ def _text(settings: Mapping[str, str]) -> str:
 
 def not_imported(binding: Binding, cause: str, late: bool) -> Finding:
     remedy = (
-        f"Install {binding.spack_package}+dask, and load its module. Or install Dask with pip."
+        f"Install {binding.spack_package}+dask, and load the module that has -dask- in its name. "
+        "Or install Dask with pip."
     )
     if late:
         remedy = "On a slow file system, raise --timeout."
@@ -42,44 +47,75 @@ def backend(binding: Binding, stack: Stack) -> Iterator[Finding]:
         )
 
 
+def in_force(report: Report, stack: Stack) -> Dict[str, str]:
+    """The environment wins over Dask's configuration."""
+    return {k: v for k, v in (stack.settings or {}).items() if k not in report.environment}
+
+
+def _lacking(settings: Mapping[str, str], usable: Sequence[str]) -> List[str]:
+    devices = settings.get("UCX_NET_DEVICES", "all")
+    asked = [] if devices == "all" or devices.startswith("^") else devices.split(",")
+    present = {each.partition("/")[2] for each in usable}
+    absent = [device for device in map(str.strip, asked) if device not in present]
+    return transports.unmet(settings.get("UCX_TLS", ""), usable) + absent
+
+
 def settings(report: Report, stack: Stack) -> Iterator[Finding]:
     if not stack.protocol:
         return
     if stack.settings is None:
         yield Finding("dask settings", UNKNOWN, "this Dask does not tell what it derives")
         return
-    # The environment wins over Dask's configuration.
-    in_force = {k: v for k, v in stack.settings.items() if k not in report.environment}
-    lines = [_text(in_force) or "Dask adds no UCX setting"]
-    if overridden := sorted(stack.settings.keys() - in_force.keys()):
-        lines.append(f"The environment overrides its {' and '.join(overridden)}")
-    # UCX would go on without them, over TCP.
-    usable = report.transports_usable
-    lacking = transports.unmet(in_force.get("UCX_TLS", ""), usable) if usable else []
-    if lacking:
-        message = f"Dask asks for {_text(in_force)}, but this node has no usable {names(lacking)}."
+    own, usable = in_force(report, stack), report.transports_usable or []
+    has_rdma, asked = transports.matching("ib", usable), own.get("UCX_TLS", "all").split(",")
+    if usable and (lacking := _lacking(own, usable)):
+        message = f"Dask asks for {_text(own)}, but this node has no usable {names(lacking)}."
         remedy = f"Run where it has, or turn that off in {DASKS_CONFIGURATION}."
-        yield Finding("dask settings", FAIL, message, remedy)
+        # UCX would go on over TCP. With no transfer, this may be a build host.
+        yield Finding("dask settings", FAIL if report.transfer else WARN, message, remedy)
+    elif has_rdma and set(asked) <= {"tcp", "cuda_copy", "cuda_ipc"}:
+        message = f"Dask asks for {_text(own)}, which leaves this node's RDMA port idle."
+        remedy = f"Turn on `infiniband` in {DASKS_CONFIGURATION}."
+        yield Finding("dask settings", WARN, message, remedy)
     else:
+        lines = [_text(own) or "Dask adds no UCX setting"]
+        if overridden := sorted(stack.settings.keys() - own.keys()):
+            lines.append(f"The environment overrides its {' and '.join(overridden)}")
         yield Finding("dask settings", OK, "\n".join(lines))
 
 
-def job_failed(stack: Stack, protocol: str, cause: str) -> Finding:
-    if "before the timeout" in cause:
+def _without(settings: Mapping[str, str]) -> str:
+    return f"Try without {_text(settings)}. Dask has that from {DASKS_CONFIGURATION}."
+
+
+def no_echo(settings: Mapping[str, str], cause: str) -> Finding:
+    message = f"Under Dask's settings, no data moves: {cause}"
+    return Finding("dask settings", FAIL, message, _without(settings))
+
+
+def echo(facts: TransferFacts) -> Iterator[Finding]:
+    """Of a transfer under Dask's settings."""
+    yield from senders_warnings(facts)
+    for found in transport(facts):
+        remedy = f"That is under Dask's settings. Change them in {DASKS_CONFIGURATION}."
+        yield replace(found, name="dask transport", remedy=found.remedy and remedy)
+
+
+def job_failed(stack: Stack, cause: str) -> Finding:
+    if stack.settings:
+        remedy = _without(stack.settings)
+    elif "before the timeout" in cause:
         remedy = "On a slow or busy node, raise --timeout."
-    elif protocol == "tcp":
-        remedy = "That is without UCX. Look at Dask's configuration, and at its preload scripts."
-    elif stack.settings:
-        remedy = f"Try without {_text(stack.settings)}. Dask has that from {DASKS_CONFIGURATION}."
     else:
         remedy = "Look at Dask's configuration, and try the distributed that +dask brings."
-    return Finding("dask job", FAIL, f"A cluster on {protocol}:// failed: {cause}", remedy)
+    return Finding("dask job", FAIL, f"A cluster on {stack.protocol}:// failed: {cause}", remedy)
 
 
-def job(protocol: str, over_ucx: Job, over_tcp: Job) -> Finding:
+def job(protocol: str, over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
+    tcp = f"{over_tcp.seconds:.2f} s" if over_tcp else "not timed"
     message = (
         f"{over_ucx.bytes >> 20} MiB moved between two workers and verified: "
-        f"{over_ucx.seconds:.2f} s on {protocol}://, {over_tcp.seconds:.2f} s on tcp://"
+        f"{over_ucx.seconds:.2f} s on {protocol}://, {tcp} on tcp://"
     )
     return Finding("dask job", OK, message)
 

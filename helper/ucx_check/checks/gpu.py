@@ -8,13 +8,18 @@ from .. import transports
 from ..facts import Facts
 from ..report import OK, UNKNOWN, WARN, Finding
 
+DRIVER_MISMATCH = "NVMLError_LibRmVersionMismatch"
+MISMATCH_REMEDY = "The GPU driver was upgraded while the old one was loaded: reboot the node."
+
 
 def _with_gpus(facts: Facts, names: List[str]) -> Finding:
     listed = ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
     ucx = facts.ucx
     if not ucx or ucx.usable is None or transports.matching("cuda", ucx.usable):
         return Finding("gpus", OK, listed)
-    if "cuda" in ucx.built:
+    if "libuct_cuda" in ucx.plugin_errors:
+        remedy = "Its CUDA plug-in does not load. See the finding `plug-ins`."
+    elif "cuda" in ucx.built:
         remedy = "Its CUDA plug-in is idle. Check UCX_TLS and CUDA_VISIBLE_DEVICES."
     else:
         package = facts.binding.spack_package
@@ -31,6 +36,9 @@ def gpus(facts: Facts) -> Iterator[Finding]:
     elif nvml.gpus:
         message = "no GPU" if nvml.gpus.has_driver else "no GPU: no NVIDIA driver is loaded"
         yield Finding("gpus", OK, message)
+    elif DRIVER_MISMATCH in nvml.failure:
+        message = "NVIDIA's driver and its library differ in version, so no GPU can be used."
+        yield Finding("gpus", WARN, message, MISMATCH_REMEDY)
     elif nvml.pynvml_files:
         remedy = "See whether `nvidia-smi` works on this node."
         yield Finding("gpus", WARN, f"pynvml cannot list the GPUs: {nvml.failure}", remedy)

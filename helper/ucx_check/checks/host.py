@@ -1,17 +1,20 @@
-"""What the loaded UCX can do with this node's network and threads."""
+"""What the loaded UCX can do with this node's adapters, threads and limits."""
 
 from typing import Iterator
 
 from .. import transports
 from ..facts import Facts, Ucx
-from ..report import OK, WARN, Finding
+from ..report import OK, UNKNOWN, WARN, Finding
 
 RESTRICTING_VARIABLES = ("UCX_TLS", "UCX_NET_DEVICES")
+# The usual limit. UCX takes some descriptors at its start, and then two or three for each peer.
+ENOUGH_OPEN_FILES, FILES_AT_START, FILES_PER_PEER = 1024, 32, 3
+# An adapter locks every buffer that it sends from or receives into.
+ENOUGH_LOCKED_BYTES = 512 << 20
 
 
 def _restrictions(facts: Facts) -> str:
-    names = [name for name in RESTRICTING_VARIABLES if name in facts.environment]
-    return " and ".join(f"{name}={facts.environment[name]}" for name in names)
+    return " and ".join(filter(None, map(facts.source_of, RESTRICTING_VARIABLES)))
 
 
 def built_with(facts: Facts) -> Iterator[Finding]:
@@ -25,15 +28,23 @@ def usable_here(facts: Facts) -> Iterator[Finding]:
         return
     if facts.ucx.usable is None:
         message = f"UCX does not start: {facts.ucx.failure}"
-        yield Finding("usable here", WARN, message, "See whether `ucx_info -d` works.")
+        yield Finding(
+            "usable here", WARN, message, f"See whether `{facts.ucx.ucx_info} -d` works."
+        )
     elif facts.ucx.usable:
         yield Finding("usable here", OK, ", ".join(facts.ucx.usable))
     else:
-        remedy = f"Compare {_restrictions(facts) or 'any ucx.conf'} with `ucx_info -d`."
+        remedy = (
+            f"Compare {_restrictions(facts) or 'any ucx.conf'} with `{facts.ucx.ucx_info} -d`."
+        )
         yield Finding("usable here", WARN, "UCX starts with no transport.", remedy)
 
 
 def _rdma_remedy(facts: Facts, ucx: Ucx) -> str:
+    if "libuct_ib" in ucx.plugin_errors:
+        return "Its InfiniBand plug-in does not load. See the finding `plug-ins`."
+    if facts.record and "verbs" in facts.record.ucx.features and "ib" not in ucx.built:
+        return "Its InfiniBand plug-in is gone. See the finding `plug-ins`."
     if "ib" not in ucx.built:
         package = facts.binding.spack_package
         return f"This UCX was built without verbs. Use one that has it, as {package}+rdma does."
@@ -68,8 +79,40 @@ def rdma(facts: Facts) -> Iterator[Finding]:
 def threads(facts: Facts) -> Iterator[Finding]:
     if not facts.ucx:
         return
-    if facts.ucx.thread_support:
+    if facts.ucx.thread_support is None:
+        message = "cannot tell: this UCX is too old to say, and its ucx_info does not run"
+        yield Finding("threads", UNKNOWN, message, "Install its ucx_info (Debian: ucx-utils).")
+    elif facts.ucx.thread_support:
         yield Finding("threads", OK, "UCX has thread support")
     else:
         message = "This UCX has no thread support (thread_multiple), so a second thread hangs."
         yield Finding("threads", WARN, message, "Use one thread, or a UCX built with --enable-mt.")
+
+
+def efa(facts: Facts) -> Iterator[Finding]:
+    """UCX lists srd as usable, and then passes it over, since it cannot wake a process."""
+    if not (facts.ucx and transports.matching("srd", facts.ucx.usable or [])):
+        return
+    binding = facts.binding
+    if not (binding.no_wakeup and binding.no_wakeup in facts.environment):
+        message = f"{binding.title} needs a transport that can wake it. EFA's srd cannot."
+        remedy = "Data takes ud or TCP instead. Confirm that it does, with a run on two nodes."
+        if binding.no_wakeup:
+            remedy = f"Set {binding.no_wakeup}=1, at the price of a spinning core."
+        yield Finding("efa", WARN, message, remedy)
+
+
+def limits(facts: Facts) -> Iterator[Finding]:
+    slurm = "Under Slurm, srun passes on the limit of the shell that ran it."
+    if facts.open_files is not None and facts.open_files < ENOUGH_OPEN_FILES:
+        peers = max(0, facts.open_files - FILES_AT_START) // FILES_PER_PEER
+        message = f"`ulimit -n` is {facts.open_files}, which allows about {peers} peers."
+        yield Finding("limits", WARN, message, f"Raise it, as with `ulimit -n 65536`. {slurm}")
+    locked = facts.locked_memory
+    if (
+        "ACTIVE" in facts.rdma_ports.values()
+        and locked is not None
+        and locked < ENOUGH_LOCKED_BYTES
+    ):
+        message = f"`ulimit -l` is {locked // 1024} KiB. RDMA fails once its buffers exceed that."
+        yield Finding("limits", WARN, message, f"Lift it with `ulimit -l unlimited`. {slurm}")

@@ -9,22 +9,64 @@ from ..facts import Facts, Loaded, TransferFacts
 from ..libraries import UCX_LIBRARIES
 from ..record import Record
 from ..report import FAIL, OK, UNKNOWN, WARN, Finding
+from .gpu import DRIVER_MISMATCH, MISMATCH_REMEDY
 
 FOREIGN_UCX_REMEDY = (
     "Look for another UCX in LD_PRELOAD, in LD_LIBRARY_PATH or loaded at Python's start, and "
     "remove it, or install the binding against it."
 )
+TOO_OLD = re.compile(r"undefined symbol: uc[ptsm]_|Support for UCX \S+ has ended")
 
 
 def _instead(other: Binding) -> str:
     return f"To check {other.title} instead, give --binding {other.module}."
 
 
+def _foreign_remedy(facts: Facts, paths: Iterable[str]) -> str:
+    """For the way by which these files most likely got into the process."""
+    homes = {os.path.dirname(path) for path in paths}
+    preloaded = facts.environment.get("LD_PRELOAD", "")
+    listed = map(os.path.normpath, facts.environment.get("LD_LIBRARY_PATH", "").split(":"))
+    on_path = sorted(homes.intersection(listed))
+    if "libuc" in preloaded:
+        return "Take UCX out of LD_PRELOAD, or install the binding against that one."
+    if on_path:
+        return f"Take {on_path[0]} off LD_LIBRARY_PATH, or install the binding against that UCX."
+    if facts.first_imports:
+        first = " or ".join(facts.first_imports)
+        return f"{first} loads it first. Build that and the binding on the same UCX."
+    if any(home.endswith(WHEEL_DIR) for home in homes):
+        return f"A libucx wheel has taken its place. {facts.binding.wheel_remedy}"
+    return FOREIGN_UCX_REMEDY
+
+
+def _too_old_remedy(facts: Facts, libucp: str) -> str:
+    remedy = _foreign_remedy(facts, [libucp])
+    if remedy is not FOREIGN_UCX_REMEDY or facts.record:
+        return remedy
+    package = facts.binding.spack_package
+    return f"Put a newer one on LD_LIBRARY_PATH, or install {package}, which is bound to its UCX."
+
+
+def first_import_failure(facts: Facts) -> Iterator[Finding]:
+    if facts.first_import_failure:
+        message = f"Cannot import {', '.join(facts.first_imports)}: {facts.first_import_failure}"
+        remedy = "Give --with the name that the job imports, and load that package too."
+        if facts.out_of_time:
+            remedy = "Raise --timeout."
+        yield Finding("binding", FAIL, message, remedy)
+
+
 def import_failure(facts: Facts) -> Iterator[Finding]:
     if not facts.import_failure:
         return
+    libucp = facts.failed_libucp
     if facts.out_of_time:
         remedy = ["On a slow file system, raise --timeout."]
+    elif DRIVER_MISMATCH in facts.import_failure:
+        remedy = [MISMATCH_REMEDY]
+    elif libucp and TOO_OLD.search(facts.import_failure):
+        remedy = [f"That UCX is too old for it. {_too_old_remedy(facts, libucp.path)}"]
     elif not facts.installed:
         remedy = ["Load the package first (`module load` or `spack load`)."]
         remedy += [f"Nor is {other.module} installed." for other in facts.asked[1:]]
@@ -35,6 +77,8 @@ def import_failure(facts: Facts) -> Iterator[Finding]:
             *map(_instead, facts.installed[1:]),
         ]
     message = f"Cannot import {facts.binding.module}: {facts.import_failure}"
+    if libucp:
+        message += f"\n  loaded: {libucp.path} (UCX {libucp.version or 'of an unknown version'})"
     yield Finding("binding", FAIL, message, " ".join(remedy))
 
 
@@ -67,7 +111,7 @@ def other_bindings(facts: Facts) -> Iterator[Finding]:
 
 def libraries(facts: Facts) -> Iterator[Finding]:
     if facts.loaded and facts.record:
-        yield _against_record(facts.binding, facts.loaded, facts.record)
+        yield _against_record(facts, facts.loaded, facts.record)
     elif facts.loaded:
         yield from _without_record(facts, facts.loaded)
 
@@ -77,9 +121,13 @@ def _right(loaded: Loaded, summary: str) -> Finding:
     return Finding("libraries", OK, "\n".join(lines))
 
 
-def _wrong(versions: str, lines: Iterable[str]) -> Finding:
+def _wrong(versions: str, lines: Iterable[str], remedy: str) -> Finding:
     message = "\n  ".join([f"Wrong libraries: {versions}.", *lines])
-    return Finding("libraries", FAIL, message, FOREIGN_UCX_REMEDY)
+    return Finding("libraries", FAIL, message, remedy)
+
+
+def _remedy_for_strays(facts: Facts, loaded: Loaded) -> str:
+    return _foreign_remedy(facts, [file.path for file in loaded.libraries if not file.held_by])
 
 
 def _strays(loaded: Loaded, lib_dirs: Dict[str, str]) -> List[str]:
@@ -93,13 +141,14 @@ def _strays(loaded: Loaded, lib_dirs: Dict[str, str]) -> List[str]:
     return strays
 
 
-def _against_record(built: Binding, loaded: Loaded, record: Record) -> Finding:
+def _against_record(facts: Facts, loaded: Loaded, record: Record) -> Finding:
     versions = f"built against UCX {record.ucx.version}, but loaded UCX {loaded.ucx_version}"
     if strays := _strays(loaded, record.lib_dirs):
-        return _wrong(versions, strays)
+        return _wrong(versions, strays, _remedy_for_strays(facts, loaded))
     if re.findall(r"\d+", record.ucx.version)[:3] != loaded.ucx_version.split("."):
         message = f"The UCX in {record.ucx.prefix} has been replaced: {versions}."
-        remedy = f"Correct its version in packages.yaml, and install {built.spack_package} again."
+        package = facts.binding.spack_package
+        remedy = f"Correct its version in packages.yaml, and install {package} again."
         return Finding("libraries", FAIL, message, remedy)
     return _right(loaded, f"from {record.ucx.prefix}, as built against")
 
@@ -109,8 +158,9 @@ def _against_run_path(facts: Facts, loaded: Loaded) -> Finding:
     if not linked_dir or (linked_dir.endswith(WHEEL_DIR) and LEAVE_WHEEL in facts.environment):
         return _right(loaded, "from one directory; what it was built against is not recorded")
     if strays := _strays(loaded, dict.fromkeys(UCX_LIBRARIES, linked_dir)):
-        linked = loaded.linked_version or "with no headers"
-        return _wrong(f"linked against UCX {linked}, but loaded UCX {loaded.ucx_version}", strays)
+        linked = loaded.linked_version or "of an unknown version"
+        versions = f"linked against UCX {linked}, but loaded UCX {loaded.ucx_version}"
+        return _wrong(versions, strays, _remedy_for_strays(facts, loaded))
     return _right(loaded, f"from {linked_dir}, as its run path says")
 
 
@@ -125,8 +175,8 @@ def _without_record(facts: Facts, loaded: Loaded) -> Iterator[Finding]:
         yield Finding("libraries", FAIL, message, "Check again when UCX's upgrade is over.")
     elif len(homes) > 1:
         lines = [f"UCX's libraries come from {' and '.join(homes)}."]
-        lines += [f"{file.path} (UCX {file.version or 'with no headers'})" for file in files]
-        yield Finding("libraries", FAIL, "\n  ".join(lines), FOREIGN_UCX_REMEDY)
+        lines += [f"{file.path} (UCX {file.version or 'of an unknown version'})" for file in files]
+        yield Finding("libraries", FAIL, "\n  ".join(lines), _remedy_for_strays(facts, loaded))
     else:
         yield _against_run_path(facts, loaded)
         # With no record to go by, this is the commonest way to lose InfiniBand.
@@ -146,4 +196,5 @@ def foreign_plugins(facts: Facts) -> Iterator[Finding]:
 def older_than_headers(facts: TransferFacts) -> Iterator[Finding]:
     if headers := facts.transfer.newer_headers:
         older = f"the older UCX {facts.sender.ucx_version}"
-        yield _wrong(f"built against UCX {headers}, but loaded {older}", facts.sender.libraries)
+        versions = f"built against UCX {headers}, but loaded {older}"
+        yield _wrong(versions, facts.sender.libraries, FOREIGN_UCX_REMEDY)

@@ -1,18 +1,28 @@
 """Whether data moved, and whether it took the transport that was required."""
 
-from typing import Iterator, List
+from typing import Iterator, List, Sequence
 
 from ..bindings import BINDINGS
 from ..facts import TransferFacts
-from ..report import FAIL, OK, UNKNOWN, WARN, Finding
+from ..report import FAIL, OK, UNKNOWN, WARN, Finding, Report, names
 from ..transports import matching
 
 
-def no_data_moved(cause: str) -> Finding:
-    remedy = (
-        "Check UCX_TLS and UCX_NET_DEVICES against `ucx_info -d`, and that an interface is up. On "
-        "a slow host, raise --timeout."
-    )
+def no_data_moved(report: Report, cause: str, culprits: Sequence[str] = ()) -> Finding:
+    """`culprits` are variables without which it was seen to work."""
+    files = [name for settings in report.config_files.values() for name in settings]
+    suspects = [name for name in [*report.environment, *files] if name.startswith("UCX")]
+    if culprits:
+        settings = " and ".join(f"{name}={report.environment[name]}" for name in culprits)
+        remedy = f"Correct or unset {settings}. Without that, data moves."
+    elif any(found.name == "devices" for found in report.findings):
+        remedy = "Set UCX_NET_DEVICES, as the finding `devices` says."
+    else:
+        remedy = (
+            f"Check {names(['UCX_TLS', 'UCX_NET_DEVICES', *suspects])} against "
+            f"`{report.ucx_info or 'ucx_info'} -d`, and that an interface is up. On a slow host, "
+            "raise --timeout."
+        )
     return Finding("transfer", FAIL, f"No data moved: {cause}", remedy)
 
 
@@ -36,18 +46,18 @@ def _remedy(facts: TransferFacts) -> str:
 
 def _judged(facts: TransferFacts, carriers: List[str]) -> Finding:
     required, tcp = facts.required, matching("tcp", carriers)
-    names = ", ".join(carriers)
+    took = ", ".join(carriers)
     # The kernel counts for TCP alone. Of UCX's other lanes, any may have been idle.
     if len(carriers) - len(tcp) > 1:
-        names = f"one or more of {names}"
+        took = f"one or more of {took}"
     if required and set(carriers).difference(*(matching(name, carriers) for name in required)):
-        message = f"The data took {names}, not {' or '.join(required)}."
+        message = f"The data took {took}, not {' or '.join(required)}."
         return Finding("transport", FAIL, message, _remedy(facts))
     fell_back = tcp and "tcp" not in required
     if fell_back and facts.between_nodes and "ACTIVE" in facts.sender.rdma_ports.values():
-        message = f"The data took {names}, though this node has an active RDMA port."
+        message = f"The data took {took}, though this node has an active RDMA port."
         return Finding("transport", WARN, message, _remedy(facts))
-    return Finding("transport", OK, names)
+    return Finding("transport", OK, took)
 
 
 def transport(facts: TransferFacts) -> Iterator[Finding]:

@@ -2,24 +2,25 @@
 
 import contextlib
 import json
+import math
 import tempfile
 import time
 from pathlib import Path
-from typing import List, Optional, Tuple, Union
+from typing import Dict, List, Optional, Tuple, Union
 
-from .. import protocol
+from .. import protocol, transfer
 from ..addresses import LOOPBACK
 from ..bindings import BINDINGS, Binding
 from ..checks import dask as checks
 from ..diagnosis import Request
+from ..facts import TransferFacts
 from ..process import Worker, WorkerFailure
 from ..report import Report
 from .messages import Dask, DaskWorker, Job, Scheduler, Stack, StartCluster, UseBinding, Workers
 
 # Dask's own limit is longer than most people would wait.
 LONGEST_CONNECT = 15.0
-# tcp:// is only for comparison, and must leave time for UCX.
-TCP_SHARE_OF_TIME = 0.3
+LONGEST_COMPARISON = 20.0
 
 
 def _start(role: str, binding: Binding, request: Request) -> Worker:
@@ -61,8 +62,22 @@ def _run_job(
         raise
 
 
+def _echo_as_dask_would(report: Report, request: Request, settings: Dict[str, str]) -> None:
+    """A cluster does not tell which transport it takes, and hangs where an echo fails."""
+    if not settings:
+        return
+    terms = request.terms(report)
+    terms = terms._replace(environ={**terms.environ, **settings})
+    try:
+        moved = transfer.echo_within_host(terms, str(report.ucx_version))
+    except transfer.TransferFailure as failure:
+        report.add(checks.no_echo(settings, str(failure)))
+    else:
+        report.add(*checks.echo(TransferFacts(moved, report, "", request.required_transports)))
+
+
 def _own_cluster(report: Report, found: Dask, request: Request) -> None:
-    """The same three processes serve tcp:// and then UCX, so that Dask is imported once."""
+    """The same three processes serve UCX and then tcp://, so that Dask is imported once."""
     binding = BINDINGS[report.binding]
     with contextlib.ExitStack() as held:
         scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="ucx-py-check-"))
@@ -78,17 +93,20 @@ def _own_cluster(report: Report, found: Dask, request: Request) -> None:
             report.add(*checks.backend(binding, stack), *checks.settings(report, stack))
         if not (report.ok and report.transfer and stack and stack.protocol):
             return
-        ucx = StartCluster(stack.protocol, report.transfer.address)
-        start, left = StartCluster("tcp", LOOPBACK), request.deadline - time.monotonic()
-        try:
-            found.tcp_job, _ = _run_job(scheduler, workers, start, left * TCP_SHARE_OF_TIME)
-            start = ucx
-            found.job, found.workers = _run_job(scheduler, workers, start, left)
-        except WorkerFailure as failure:
-            report.add(checks.job_failed(stack, start.protocol, str(failure)))
+        _echo_as_dask_would(report, request, checks.in_force(report, stack))
+        if not report.ok:
             return
+        try:
+            start = StartCluster(stack.protocol, report.transfer.address)
+            found.job, found.workers = _run_job(scheduler, workers, start, math.inf)
+        except WorkerFailure as failure:
+            return report.add(checks.job_failed(stack, str(failure)))
+        # Only for comparison, so its failure is none of the check's.
+        with contextlib.suppress(WorkerFailure):
+            start = StartCluster("tcp", LOOPBACK)
+            found.tcp_job, _ = _run_job(scheduler, workers, start, LONGEST_COMPARISON)
     report.add(*checks.own_workers(report, found.workers))
-    report.add(checks.job(ucx.protocol, found.job, found.tcp_job))
+    report.add(checks.job(stack.protocol, found.job, found.tcp_job))
 
 
 def _address_in(file: Path) -> str:

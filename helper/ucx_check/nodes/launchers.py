@@ -1,11 +1,62 @@
-"""This process's place among those that srun or mpirun started together."""
+"""This process's place among those that a launcher started together."""
 
 import os
 import re
 from pathlib import Path
-from typing import List, Mapping, NamedTuple, Optional
+from typing import Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 from . import NodesError
+
+# Launchers that give a task its number, but not all that is needed to meet the others.
+OTHER_SIGNS = (
+    *("PALS_RANKID", "ALPS_APP_PE", "FLUX_TASK_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID"),
+    *("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "MPIRUN_RANK", "MPI_RANKID", "MPT_MPI_RANK"),
+    *("JSM_NAMESPACE_RANK", "LSF_PM_TASKID", "TORCHELASTIC_RUN_ID"),
+)
+# By these, an MPI finds the run that it is part of.
+RUN_VARIABLES = (
+    *("PMI_", "PMIX_", "PALS_", "FLUX_", "SLURM_", "HYDRA_", "I_MPI_HYDRA_", "MPI_LOCAL", "PRTE_"),
+    *("OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte", "OMPI_MCA_pmix"),
+)
+
+
+class Launcher(NamedTuple):
+    """The names of its variables."""
+
+    # All of these are set, beside `size`.
+    signs: Tuple[str, ...]
+    rank: str
+    size: str
+    # Together, they name the run.
+    run: Tuple[str, ...]
+    nodes: str = ""
+
+
+HYDRA = Launcher(("MPI_LOCALRANKID",), "PMI_RANK", "PMI_SIZE", ("I_MPI_HYDRA_UUID",))
+SLURM = Launcher(
+    (),
+    "SLURM_PROCID",
+    # A batch script has SLURM_NTASKS, but no step.
+    "SLURM_STEP_NUM_TASKS",
+    ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"),
+    "SLURM_STEP_NODELIST",
+)
+# The innermost first: mpirun and Flux start their daemons with srun, whose variables then stay.
+LAUNCHERS = (
+    Launcher(
+        (),
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_hnp_uri"),
+    ),
+    HYDRA,
+    Launcher(("PALS_APID",), "PALS_RANKID", "PMI_SIZE", ("PALS_APID",)),
+    Launcher(("PALS_APID",), "PALS_RANKID", "PALS_WORLD_SIZE", ("PALS_APID",)),
+    # A job's id is unique only within its instance of Flux.
+    Launcher((), "FLUX_TASK_RANK", "FLUX_JOB_SIZE", ("FLUX_JOB_ID", "FLUX_JOB_ID_PATH")),
+    SLURM,
+    Launcher((), "PMI_RANK", "PMI_SIZE", ("PMI_JOBID",)),
+)
 
 
 class Task(NamedTuple):
@@ -59,35 +110,31 @@ def _typed_in_a_shell() -> bool:
     return parent.exists() and not parent.read_bytes().startswith(b"slurmstepd")
 
 
+def _launcher(environ: Mapping[str, str]) -> Optional[Launcher]:
+    return next((each for each in LAUNCHERS if environ.keys() >= {*each.signs, each.size}), None)
+
+
 def current_task(environ: Mapping[str, str]) -> Optional[Task]:
-    """None for a process that was started alone."""
+    """None for a process that was started alone, or by a launcher that is not known."""
+    launcher = _launcher(environ)
+    if not launcher or (launcher is SLURM and "SLURM_PTY_PORT" in environ and _typed_in_a_shell()):
+        return None
+    rank, size = (environ.get(name, "") for name in (launcher.rank, launcher.size))
+    if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+        raise NodesError(
+            f"{launcher.rank}={rank!r} and {launcher.size}={size!r} name no task of a run.",
+            "Start the check with srun or mpirun, or give --local.",
+        )
+    run = " ".join(environ[name] for name in launcher.run if name in environ)
+    if launcher is HYDRA:
+        run = run or _hydra_run()
+    nodes = expand_hostlist(environ.get(launcher.nodes, ""))
+    return Task(int(rank), int(size), run, nodes) if int(size) > 1 else None
 
-    def joined(*names: str) -> str:
-        return " ".join(environ[name] for name in names if name in environ)
 
-    def task(rank: str, size: str, run: str, nodes: str = "") -> Optional[Task]:
-        numbers = [environ.get(name, "") for name in (rank, size)]
-        if not all(map(str.isdecimal, numbers)) or int(numbers[0]) >= int(numbers[1]):
-            raise NodesError(
-                f"{rank}={numbers[0]!r} and {size}={numbers[1]!r} name no task of a run.",
-                "Start the check with srun or mpirun, or give --local.",
-            )
-        found = Task(int(numbers[0]), int(numbers[1]), run, expand_hostlist(nodes))
-        return found if found.size > 1 else None
+def sign_of_unknown_launcher(environ: Mapping[str, str]) -> Optional[str]:
+    return None if _launcher(environ) else next((s for s in OTHER_SIGNS if s in environ), None)
 
-    # Inside a job, mpirun starts its daemons with srun, whose variables then describe those.
-    if "OMPI_COMM_WORLD_SIZE" in environ:
-        run = joined("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_hnp_uri")
-        return task("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", run)
-    if "MPI_LOCALRANKID" in environ and "PMI_SIZE" in environ:
-        return task("PMI_RANK", "PMI_SIZE", _hydra_run())
-    # A batch script has SLURM_NTASKS, but no step.
-    if "SLURM_STEP_NUM_TASKS" in environ:
-        if "SLURM_PTY_PORT" in environ and _typed_in_a_shell():
-            return None
-        run = joined("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
-        nodes = environ.get("SLURM_STEP_NODELIST", "")
-        return task("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", run, nodes)
-    if "PMI_SIZE" in environ:
-        return task("PMI_RANK", "PMI_SIZE", joined("PMI_JOBID"))
-    return None
+
+def outside_the_run(environ: Mapping[str, str]) -> Dict[str, str]:
+    return {name: value for name, value in environ.items() if not name.startswith(RUN_VARIABLES)}

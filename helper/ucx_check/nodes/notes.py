@@ -20,6 +20,8 @@ class Door:
     addresses: List[str] = field(default_factory=list)
     port: int = 0
     secret: str = ""
+    # Of the interface of each address.
+    mtus: Dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -34,6 +36,8 @@ class Outcome:
 
     transfer: Optional[Transfer] = None
     error: Optional[str] = None
+    # The sender's and the listener's, if they differ.
+    mtus: Optional[List[int]] = None
     settings: Dict[str, str] = field(default_factory=dict)
 
 

@@ -4,10 +4,10 @@ import contextlib
 import socket
 import time
 from dataclasses import replace
+from typing import List, Optional
 
 from .. import checks, diagnosis
-from ..addresses import own_addresses, to_try_within_host
-from ..bindings import BINDINGS
+from ..addresses import interfaces, source_address, to_try_within_host
 from ..transfer import Link, Listener, RemoteListener, Terms, TransferFailure, loopback_cure
 from . import notes
 from .meeting import Meeting
@@ -15,6 +15,14 @@ from .notes import Door, Node, Outcome
 
 # A task that started earlier reports earlier, and would take a waiting sender for dead.
 SENDERS_SHARE_OF_TIME = 0.6
+
+
+def _unequal_mtus(peer: Door, own: Door, addresses: List[str]) -> Optional[List[int]]:
+    for address in addresses:
+        ends = [own.mtus.get(source_address(address) or "", 0), peer.mtus.get(address, 0)]
+        if all(ends) and ends[0] != ends[1]:
+            return ends
+    return None
 
 
 def _echo_off(peer: Door, own: Door, terms: Terms) -> Outcome:
@@ -30,7 +38,8 @@ def _echo_off(peer: Door, own: Door, terms: Terms) -> Outcome:
     terms = terms._replace(deadline=now + (terms.deadline - now) * SENDERS_SHARE_OF_TIME)
     try:
         with Link(terms, RemoteListener(peer.port, peer.secret)) as link:
-            return Outcome(transfer=link.echo(addresses))
+            moved = link.echo(addresses)
+        return Outcome(transfer=moved, mtus=_unequal_mtus(peer, own, [moved.address]))
     except TransferFailure as failure:
         lines = [str(failure)]
         if common:
@@ -38,7 +47,7 @@ def _echo_off(peer: Door, own: Door, terms: Terms) -> Outcome:
                 f"Both nodes have {', '.join(common)}, which UCX may use for data. Name the right "
                 "device in UCX_NET_DEVICES."
             )
-        return Outcome(error="\n".join(lines))
+        return Outcome(error="\n".join(lines), mtus=_unequal_mtus(peer, own, addresses))
 
 
 def _next_door(meeting: Meeting, deadline: float) -> Door:
@@ -60,14 +69,15 @@ def take_part(meeting: Meeting, request: diagnosis.Request, held: contextlib.Exi
 
     report = replace(diagnosis.diagnose(request), host=host)
     cure = loopback_cure(str(report.ucx_version), environ)
-    terms = Terms(BINDINGS[report.binding], request.deadline, {**environ, **cure})
-    own = Door(host, own_addresses(environ.get("UCX_NET_DEVICES", "")))
+    terms = request.terms(report)._replace(environ={**request.worker_environ, **cure})
+    mtus = {each.address: each.mtu for each in interfaces(environ.get("UCX_NET_DEVICES", ""))}
+    own = Door(host, list(mtus), mtus=mtus)
     if report.ok:
         try:
             listener = held.enter_context(Listener(terms))
             own = replace(own, port=listener.port, secret=listener.secret)
         except TransferFailure as failure:
-            report.add(checks.no_data_moved(str(failure)))
+            report.add(checks.no_data_moved(report, str(failure)))
     notes.post_node(meeting, Node(report, own))
 
     outcome = Outcome()

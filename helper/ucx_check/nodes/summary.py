@@ -37,6 +37,13 @@ def _add_link(sender: Notes, peer: str, required: Sequence[str]) -> None:
     report, outcome = sender.report, sender.outcome
     if not (report and outcome):
         return
+    if outcome.mtus:
+        message = (
+            f"The MTU is {outcome.mtus[0]} on {report.host}, but {outcome.mtus[1]} on {peer}. "
+            "Small messages can pass while large ones hang."
+        )
+        remedy = "Give both the same, with `ip link set DEVICE mtu N`."
+        report.add(Finding("mtu", WARN, message, remedy))
     if outcome.error:
         message = f"No data moved from {report.host} to {peer}: {outcome.error}"
         remedy = (

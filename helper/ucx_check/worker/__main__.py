@@ -34,6 +34,7 @@ def main(seconds: str, descriptor: str, role: str) -> None:
     from ucx_check.worker.channel import Channel
 
     libc.die_with_parent()
+    libc.unbuffer_stdout()
     with Channel(int(descriptor)) as channel:
         getattr(importlib.import_module(f"ucx_check.worker.{ROLES[role]}"), role)(channel)
 

@@ -7,8 +7,11 @@ import traceback
 from dataclasses import asdict
 from typing import Any, Iterator, Optional, Type
 
-from .. import libc
 from ..protocol import Raised, T, decode
+
+
+def error_text(error: BaseException) -> str:
+    return traceback.format_exception_only(type(error), error)[-1].strip()
 
 
 class Channel:
@@ -23,9 +26,7 @@ class Channel:
     def __exit__(self, kind: object, error: Optional[BaseException], _: object) -> bool:
         if not isinstance(error, Exception):
             return False
-        # UCX's reasons wait in C's buffer, and the check quotes them.
-        libc.flush_all_streams()
-        self.answer(Raised(traceback.format_exception_only(type(error), error)[-1].strip()))
+        self.answer(Raised(error_text(error)))
         return True
 
     def request(self, kind: Type[T]) -> T:

@@ -1,15 +1,19 @@
 """A worker's roles that look at the node, and open no port."""
 
+import contextlib
+import ctypes
 import importlib
 import importlib.util
 import os
 import sys
-from typing import Dict, List
+from pathlib import Path
+from types import ModuleType
+from typing import Dict, List, Optional
 
-from .. import libraries, protocol
+from .. import libc, libraries, protocol, run_path
 from ..bindings import BINDINGS
-from . import libucp, run_path
-from .channel import Channel
+from . import libucp
+from .channel import Channel, error_text
 
 NVML_NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
 
@@ -20,33 +24,65 @@ def _is_installed(module: str) -> bool:
     return bool(spec and spec.origin)
 
 
-def describe(channel: Channel) -> None:
-    """Answers thrice, so that a crash loses only what was still to come."""
-    asked = channel.request(protocol.Describe).bindings
-    installed = list(filter(_is_installed, asked))
-    channel.answer(protocol.Installed(installed))
-    name = (installed or list(asked))[0]
+def _libucp_tried(error: Optional[Exception]) -> Optional[str]:
+    # The loader takes back all that it loaded for a module whose symbol is missing.
+    if "undefined symbol: uc" in str(error):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libucp.so.0")
+    return next(iter(libraries.named("ucp", libraries.mapped())), None)
+
+
+def _import(channel: Channel, name: str, further: List[str]) -> ModuleType:
     try:
-        module = importlib.import_module(name)
-        for further in asked[name]:
-            importlib.import_module(further)
-    except Exception:
-        # For the log, which the finding quotes: a foreign UCX is the usual cause.
-        for path in libraries.named("ucp", libraries.mapped()):
-            print(f"loaded: {path} (UCX {libraries.version_beside(path) or '?'})", flush=True)
+        modules = [importlib.import_module(each) for each in [name, *further]]
+    except Exception as error:
+        channel.answer(protocol.Attempted(_libucp_tried(error)))
         raise
-    version = module.get_ucx_version()
-    channel.answer(
-        protocol.Imported(
-            version=getattr(module, "__version__", None),
-            path=str(module.__file__),
-            ucx_version=".".join(map(str, version)),
-            libraries=libraries.mapped(),
-            linked_dir=run_path.linked_ucx_dir(BINDINGS[name]),
-        )
+    channel.answer(protocol.Attempted(_libucp_tried(None)))
+    return modules[0]
+
+
+def _imported(module: ModuleType) -> protocol.Imported:
+    found = protocol.Imported(
+        version=getattr(module, "__version__", None),
+        path=str(module.__file__),
+        ucx_version=".".join(map(str, module.get_ucx_version())),
+        libraries=libraries.mapped(),
+        linked_dir=run_path.linked_ucx_dir(BINDINGS[module.__name__]),
     )
-    usable = libucp.usable_transports(*version[:2])
+    try:
+        found.address = module.get_address()
+    except Exception as error:
+        found.address_error = error_text(error)
+    return found
+
+
+def _plugin_errors() -> Dict[str, str]:
+    """UCX passes over a plug-in that does not load, in silence."""
+    loaded = {os.path.realpath(path) for path in libraries.mapped(libraries.PLUGIN_NAME)}
+    directory = Path(libraries.named("uct", libraries.mapped())[0]).with_name("ucx")
+    errors = {}
+    for path in map(str, sorted(directory.glob("libuc[tm]_*.so.0"))):
+        if os.path.realpath(path) not in loaded:
+            if error := libc.load_error(path):
+                errors[path] = error
+    return errors
+
+
+def describe(channel: Channel) -> None:
+    """Answers step by step, so that a crash loses only what was still to come."""
+    request = channel.request(protocol.Describe)
+    installed = list(filter(_is_installed, request.bindings))
+    channel.answer(protocol.Installed(installed))
+    for name in request.first:
+        importlib.import_module(name)
+    channel.answer(protocol.Started())
+    name = (installed or list(request.bindings))[0]
+    module = _import(channel, name, request.bindings[name])
+    channel.answer(_imported(module))
+    usable = libucp.usable_transports(*module.get_ucx_version()[:2])
     channel.answer(protocol.Opened(usable, libraries.mapped(libraries.PLUGIN_NAME)))
+    channel.answer(protocol.PluginErrors(_plugin_errors()))
 
 
 def _pynvml_files() -> List[str]:

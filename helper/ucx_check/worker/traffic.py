@@ -13,14 +13,13 @@ import time
 from types import ModuleType
 from typing import Generic, Optional, Protocol, Tuple
 
-from .. import libc, protocol
+from .. import protocol
 from ..bindings import BINDINGS, Binding
+from ..protocol import MESSAGE_SIZES
 from . import libucp
 from .channel import Channel
 from .memory import Buffer, HostMemory, Memory
 
-# UCX has different protocols for short, medium and long messages.
-MESSAGE_SIZES = (8, 4096, 1 << 20)
 # Random data repeats after this, which no fragment size shares. os.urandom is slow for 64 MiB.
 PATTERN_PERIOD = 65521
 # The place of tcpi_bytes_received in Linux's struct tcp_info.
@@ -135,8 +134,6 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
 async def _send(channel: Channel, module: ModuleType, traffic: protocol.Traffic) -> None:
     # Now, while the listener is still starting too.
     module.init()
-    # UCX's warnings wait in C's buffer.
-    libc.flush_all_streams()
     channel.answer(protocol.Started())
     target = channel.request(protocol.Connect)
     endpoint = await module.create_endpoint(target.address, target.port)
@@ -157,12 +154,16 @@ async def _send(channel: Channel, module: ModuleType, traffic: protocol.Traffic)
         channel.answer(protocol.Timed([await game.ping(*step) for step in traffic.plan]))
 
 
+def _import(traffic: protocol.Traffic) -> ModuleType:
+    return [importlib.import_module(name) for name in [*traffic.first, traffic.binding]][-1]
+
+
 def listen(channel: Channel) -> None:
     traffic = channel.request(protocol.Traffic)
-    asyncio.run(_listen(channel, importlib.import_module(traffic.binding), traffic))
+    asyncio.run(_listen(channel, _import(traffic), traffic))
 
 
 def send(channel: Channel) -> None:
     """Verifies an echo of each of MESSAGE_SIZES, then times the plan whenever it is asked to."""
     traffic = channel.request(protocol.Traffic)
-    asyncio.run(_send(channel, importlib.import_module(traffic.binding), traffic))
+    asyncio.run(_send(channel, _import(traffic), traffic))

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "3910698aa5fa69e565abce67ad40973dd132ca53b0ccdd7609bea719c94745dd"
+HELPER_DIGEST = "73feceff973fcae706f9e8c34c268d7a5b84d2d844ac3b19118e5643b9febc10"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

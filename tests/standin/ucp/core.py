@@ -1,8 +1,13 @@
 import asyncio
+import contextlib
+import fcntl
 import functools
 import os
+import socket
 
 from ._libs import ucx_api
+
+SIOCGIFADDR = 0x8915
 
 worker = functools.lru_cache(maxsize=None)(ucx_api.Worker)
 
@@ -11,6 +16,16 @@ def init(options=(), env_takes_precedence=True):
     for name, value in dict(options).items():
         os.environ.setdefault("UCX_" + name, value)
     worker()
+
+
+def get_address():
+    present = sorted(name for _, name in socket.if_nameindex())
+    usual = [n for start in ("ib", "eth", "en", "docker") for n in present if n.startswith(start)]
+    for name in [os.environ["UCXPY_IFNAME"]] if "UCXPY_IFNAME" in os.environ else usual:
+        with socket.socket() as control, contextlib.suppress(OSError):
+            request = name.encode().ljust(40, b"\0")
+            return socket.inet_ntoa(fcntl.ioctl(control, SIOCGIFADDR, request)[20:24])
+    raise OSError("no such device")
 
 
 def _pause():

@@ -1,0 +1,53 @@
+"""The address that the binding picks, and the devices that UCX has to choose from."""
+
+from typing import Iterator, Optional
+
+from ..addresses import Interface
+from ..facts import Facts
+from ..report import OK, WARN, Finding
+
+MOST_DEVICES = 128
+
+
+def _best(facts: Facts) -> Optional[Interface]:
+    return next((each for each in facts.interfaces if not each.is_local_bridge), None)
+
+
+def address(facts: Facts) -> Iterator[Finding]:
+    """Users' programs listen and connect at get_address()."""
+    if not facts.loaded:
+        return
+    best, given = _best(facts), facts.loaded.address
+    if not best and facts.ipv6_interfaces:
+        name = facts.ipv6_interfaces[0]
+        message = f"{name} has only IPv6 addresses, and the binding listens on IPv4."
+        yield Finding(
+            "address", WARN, message, f"To reach other nodes, give {name} an IPv4 address."
+        )
+        return
+    remedy = (
+        f"Set UCXPY_IFNAME={best.name}." if best else "Set UCXPY_IFNAME=lo, for this node alone."
+    )
+    asked = facts.environment.get("UCXPY_IFNAME")
+    chosen = next((each for each in facts.interfaces if each.address == given), None)
+    if not given:
+        under = f" under UCXPY_IFNAME={asked}" if asked is not None else ""
+        message = f"get_address() fails{under}: {facts.loaded.address_error}"
+        yield Finding("address", WARN, message, remedy)
+    elif best and not asked and (not chosen or chosen.is_local_bridge):
+        where = chosen.name if chosen else "an interface that is down"
+        message = f"get_address() gives {given}, of {where}, which other nodes cannot reach."
+        yield Finding("address", WARN, message, remedy)
+    else:
+        where = f", of {chosen.name}" if chosen else ""
+        yield Finding("address", OK, f"get_address() gives {given}{where}")
+
+
+def too_many_devices(facts: Facts) -> Iterator[Finding]:
+    count = len(facts.interfaces)
+    # Shared memory and each RDMA port take several of the places.
+    if count > MOST_DEVICES // 2 and facts.ucx and not facts.ucx.usable:
+        message = f"This node has {count} network devices, and UCX breaks down at {MOST_DEVICES}."
+        name = (_best(facts) or facts.interfaces[0]).name
+        remedy = f"Name those to use, as in UCX_NET_DEVICES={name}."
+        yield Finding("devices", WARN, message, remedy)
