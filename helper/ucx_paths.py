@@ -36,6 +36,7 @@ Environ = Mapping[str, str]
 _TOOL_TIMEOUT = 10
 _MACHINE = os.uname().machine
 _MULTIARCH = {"ppc64le": "powerpc64le"}.get(_MACHINE, _MACHINE) + "-linux-gnu"
+_COMPILER_PATHS = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
 SYSTEM_PREFIXES = ("/usr/local", "/usr")
 # What people add to a prefix when they name one of its parts.
 _INNER_PATH = re.compile(
@@ -199,26 +200,39 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
         absence = f"no {file} of a module in {':'.join(listed)}" if listed else "not set"
         return sort_out(variable, filter(None, map(lead, listed)), absence)
 
-    # A directory that cannot be looked into may be the module's. One that is named for it is.
-    closed = list(_closed_entries(environ))
-    yield from (hint for hint, path in closed if re.search(f"{name}|hpcx", path, re.IGNORECASE))
+    def barred(*variables: str) -> Iterator[Hint]:
+        """A closed directory that is named for the component, ahead of any that would win."""
+        for variable in variables:
+            for path in entries(environ, variable):
+                reason = _closed_prefix(path)
+                if reason and re.search(f"{name}|hpcx", path, re.IGNORECASE):
+                    yield no_hint(variable, reason)._replace(decisive=True)
+                home = prefix_of(path)
+                if os.path.realpath(home) not in ambient and _has_trace(name, home):
+                    break
 
+    yield from barred(*_COMPILER_PATHS)
     source, found = _compiler_paths(name, environ, ambient)
     if len(found) == 2 and not os.path.samefile(*map(prefix_of, found)):
         mixture = "the headers in {} and the libraries in {} are of different installations"
         yield no_hint(source, mixture.format(*found))._replace(decisive=True)
     yield from sort_out(source, map(prefix_of, found[:1]), "no module's headers or libraries")
+    yield from barred("PKG_CONFIG_PATH")
     yield from leads("PKG_CONFIG_PATH", partial(_pkg_config_prefix, name), name + ".pc")
+    yield from barred("CMAKE_PREFIX_PATH")
     yield from leads("CMAKE_PREFIX_PATH", partial(_cmake_prefix, name), COMPONENTS[name].title)
 
     program = COMPONENTS[name].program
     homes, wrapper = _programs_on_path(name, environ)
+    yield from barred("PATH")
     yield from sort_out("PATH", homes, f"no {program} of a module")
     if wrapper:
         yield Hint("ucx_info -c", partial(_behind_wrapper, wrapper, environ), decisive=True)
 
-    # PATH often keeps directories of another user's, after su.
-    yield from (hint._replace(decisive=hint.source != "PATH") for hint, _ in closed)
+    # Any closed directory may be the module's. But PATH often keeps another user's, after su.
+    for variable in (*_COMPILER_PATHS, "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH", "PATH"):
+        for reason in filter(None, map(_closed_prefix, entries(environ, variable))):
+            yield no_hint(variable, reason)._replace(decisive=variable != "PATH")
     yield from later["other"]
     for path in dict.fromkeys(pythons):
         if os.path.realpath(path) not in SYSTEM_PREFIXES:
@@ -234,26 +248,22 @@ def hints(name: str, prefix: Optional[str], environ: Environ) -> Iterator[Hint]:
         yield Hint("system", partial(inspect, path))
 
 
-def _closed(path: str) -> Optional[str]:
-    """Why one cannot look at or into `path`. os.path would say that it is not there."""
-    try:
-        os.stat(os.path.join(path, ".") if os.path.isdir(path) else path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        return f"cannot look into {path}: {error.strerror}"
+def _closed(*paths: str) -> Optional[str]:
+    """Why one cannot look at or into one of them. os.path would say that it is not there."""
+    for path in paths:
+        try:
+            os.stat(os.path.join(path, ".") if os.path.isdir(path) else path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            return f"cannot look into {path}: {error.strerror}"
     return None
 
 
-def _closed_entries(environ: Environ) -> Iterator[Tuple[Hint, str]]:
-    variables = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH")
-    for variable in (*variables, "PATH"):
-        for path in entries(environ, variable):
-            # A module's bin may be open, and the rest of its prefix not.
-            parts = [os.path.join(prefix_of(path), part) for part in ("include", "lib", "lib64")]
-            reason = next(filter(None, map(_closed, [path, *parts])), None)
-            if reason:
-                yield no_hint(variable, reason)._replace(decisive=True), path
+def _closed_prefix(path: str) -> Optional[str]:
+    # A module's bin may be open, and the rest of its prefix not.
+    prefix = prefix_of(path)
+    return _closed(path, *(os.path.join(prefix, part) for part in ("include", "lib", "lib64")))
 
 
 def no_hint(source: str, reason: str) -> Hint:
@@ -418,8 +428,8 @@ def shared_objects(lib_dir: str, library: str) -> List[str]:
 def _inspect(name: str, prefix: str, found_via: str) -> Installation:
     component = COMPONENTS[name]
     include_dir = os.path.join(prefix, "include")
-    closed = [prefix, include_dir, os.path.join(include_dir, component.main_header)]
-    reason = next(filter(None, map(_closed, closed + lib_dirs(prefix))), None)
+    header = os.path.join(include_dir, component.main_header)
+    reason = _closed(prefix, include_dir, header, *lib_dirs(prefix))
     if reason:
         raise Error(reason)
     has_headers = _has_headers(name, prefix)
@@ -482,7 +492,8 @@ def _read_ucx(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
     _verify_that_they_fit(*links[:3])
 
     plugins = os.path.join(lib_dir, "ucx")
-    reason = _closed(plugins)
+    files = [f"{plugins}/libuct_{plugin}.so.0" for plugin in [*_PLUGIN_FEATURES, "ib_mlx5"]]
+    reason = _closed(plugins, *files)
     if reason:
         raise Error(reason)
     features = [

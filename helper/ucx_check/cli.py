@@ -176,6 +176,8 @@ def _run(options: Options, started: float) -> bool:
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
     started = time.monotonic()
+    if sys.stdout is None:
+        sys.exit("ucx-py-check: standard output is closed. Send it to /dev/null instead.")
     try:
         return 0 if _run(parse(argv), started) else 1
     except (Interrupted, KeyboardInterrupt):

@@ -30,8 +30,10 @@ class Request(NamedTuple):
 
     def terms(self, report: Report) -> transfer.Terms:
         """For a link on the binding that the report is about."""
-        binding = BINDINGS[report.binding]
-        return transfer.Terms(binding, self.deadline, self.worker_environ, (), self.first_imports)
+        terms = transfer.Terms(BINDINGS[report.binding], self.deadline, self.worker_environ)
+        return terms._replace(
+            first_imports=self.first_imports, file_settings=report.file_settings()
+        )
 
     @property
     def worker_environ(self) -> Mapping[str, str]:
@@ -67,6 +69,7 @@ def report_of(facts: Facts) -> Report:
     if loaded := facts.loaded:
         report.binding_version, report.binding_path = loaded.version, loaded.path
         report.ucx_version, report.default_address = loaded.ucx_version, loaded.address
+        report.binding_settings = loaded.settings
         report.libraries = [library.path for library in loaded.libraries]
     if ucx := facts.ucx:
         report.transports_built, report.transports_usable = ucx.built, ucx.usable

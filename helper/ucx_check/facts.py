@@ -39,6 +39,10 @@ class Loaded:
     # What its get_address() gives, or else the error.
     address: Optional[str] = None
     address_error: str = ""
+    # The UCX variables that its import sets.
+    settings: Dict[str, str] = field(default_factory=dict)
+    # The file of each top-level module that it needs.
+    modules: Dict[str, str] = field(default_factory=dict)
 
     def named(self, *names: str) -> List[Library]:
         return [library for name in names for library in self.libraries if library.name == name]
@@ -120,13 +124,15 @@ class Facts:
     other_ucxs: List[OtherUcx] = field(default_factory=list)
     # The file in the working directory that `import` would give, by the module's name.
     shadows: Dict[str, str] = field(default_factory=dict)
-    # The settings of each ucx.conf. A later file wins, and the environment wins over all.
+    # The settings of each ucx.conf. A later file wins, and any variable wins over all.
     config_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
 
     def source_of(self, variable: str) -> Optional[str]:
         """Such as `UCX_TLS=tcp`, or `UCX_TLS=tcp in /home/ucx.conf`. None if it is not set."""
         if variable in self.environment:
             return f"{variable}={self.environment[variable]}"
+        if self.loaded and variable in self.loaded.settings:
+            return f"{variable}={self.loaded.settings[variable]}, from {self.binding.module}"
         for path, settings in reversed(list(self.config_files.items())):
             if variable in settings:
                 return f"{variable}={settings[variable]} in {path}"

@@ -75,6 +75,8 @@ def _loaded(imported: protocol.Imported, built: Optional[Record]) -> Loaded:
         linked_version=linked_dir and libraries.version_beside(linked_dir + "/libucp.so.0"),
         address=imported.address,
         address_error=imported.address_error,
+        settings=imported.settings,
+        modules=imported.modules,
     )
 
 
@@ -126,7 +128,7 @@ def add_binding(facts: Facts, worker: Worker, environ: Mapping[str, str]) -> Non
 def add_surroundings(facts: Facts, loaded: Loaded, environ: Mapping[str, str]) -> None:
     facts.other_pythons = surroundings.other_pythons(facts.binding.module, loaded, environ)
     facts.other_ucxs = surroundings.other_ucxs(loaded, environ)
-    facts.shadows = surroundings.shadows(facts.binding.module, loaded)
+    facts.shadows = surroundings.shadows(loaded)
     facts.config_files = surroundings.config_files(loaded, environ)
 
 

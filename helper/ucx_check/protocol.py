@@ -53,6 +53,10 @@ class Imported:
     libraries: List[str]
     # Where the binding's run path leads to a libucp.
     linked_dir: Optional[str]
+    # The UCX variables that the import has set.
+    settings: Dict[str, str]
+    # The file of each top-level module that is loaded by now.
+    modules: Dict[str, str]
     # What its get_address() gives, or else the error.
     address: Optional[str] = None
     address_error: str = ""

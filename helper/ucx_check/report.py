@@ -66,6 +66,13 @@ class Report:
     default_address: Optional[str] = None
     config_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
     ucx_info: Optional[str] = None
+    binding_settings: Dict[str, str] = field(default_factory=dict)
+
+    def file_settings(self) -> Dict[str, str]:
+        """Those of the ucx.conf files that no variable overrides."""
+        merged = {k: v for settings in self.config_files.values() for k, v in settings.items()}
+        variables = {*self.environment, *self.binding_settings}
+        return {name: value for name, value in merged.items() if name not in variables}
 
     def add(self, *findings: Finding) -> None:
         for found in findings:

@@ -65,14 +65,11 @@ def other_pythons(module: str, loaded: Loaded, environ: Mapping[str, str]) -> Li
     return others
 
 
-def shadows(module: str, loaded: Loaded) -> Dict[str, str]:
+def shadows(loaded: Loaded) -> Dict[str, str]:
     """What the working directory holds in place of the binding, or of what it imports."""
     found = {}
-    for name in (module, "numpy", "pynvml"):
+    for name, installed in sorted(loaded.modules.items()):
         spec = PathFinder.find_spec(name, [""])
-        installed = loaded.path if name == module else None
-        if name != module and (usual := PathFinder.find_spec(name, sys.path[1:])):
-            installed = usual.origin
         if spec and spec.origin and not _is_same(installed, spec.origin):
             found[name] = os.path.abspath(spec.origin)
     return found

@@ -35,9 +35,15 @@ class Terms(NamedTuple):
     plan: Sequence[Tuple[int, int]] = ()
     # Modules that the workers import ahead of the binding.
     first_imports: Sequence[str] = ()
+    # Those of ucx.conf that are in force. UCX warns of an unused one only in the environment.
+    file_settings: Mapping[str, str] = {}
 
     def start(self, role: str, secret: str) -> Worker:
-        worker = Worker(role, self.deadline, {**self.environ, **ucx_log.AUDIBLE})
+        environ = self.environ
+        # The listener keeps the user's log settings, since those can stop a job too.
+        if role == "send":
+            environ = {**self.file_settings, **environ, **ucx_log.AUDIBLE}
+        worker = Worker(role, self.deadline, environ)
         plan, first = list(self.plan), list(self.first_imports)
         worker.tell(protocol.Traffic(self.binding.module, secret, plan, first))
         return worker
@@ -82,7 +88,7 @@ class Link(contextlib.ExitStack):
 
     def echo(self, addresses: Sequence[str], patience: float = math.inf) -> Transfer:
         """Connect through the first address that works, and verify an echo of each size."""
-        failures = []
+        failures, users = [], [*self._terms.environ, *self._terms.file_settings]
         for address in addresses:
             with contextlib.ExitStack() as attempt:
                 # Started ahead of the wait for the port, so that both ends import at once.
@@ -92,7 +98,7 @@ class Link(contextlib.ExitStack):
                 limit = patience if address == addresses[-1] else min(PATIENCE, half)
                 try:
                     moved = _await_echo(sender, address, limit)
-                    moved.warnings = ucx_log.warnings(sender.printed(), self._terms.environ)
+                    moved.warnings = ucx_log.warnings(sender.printed(), users)
                 except WorkerFailure as failure:
                     failures.append(f"through {address}: {failure}")
                     continue
@@ -165,16 +171,11 @@ def culprits(terms: Terms, ucx_version: str) -> List[str]:
             return False
         return True
 
-    suspects = sorted(
-        name
-        for name in terms.environ
-        if name.startswith(("UCX_", "UCXPY_")) and name not in ucx_log.AUDIBLE
-    )
-    if not suspects or not works_without(suspects):
-        return []
-    while len(suspects) > 1:
+    def narrowed(suspects: List[str]) -> List[str]:
+        """Where it takes two to fail, either half cures it."""
         halves = (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :])
-        if not (guilty := next(filter(works_without, halves), None)):
-            break
-        suspects = guilty
-    return suspects
+        guilty = list(filter(works_without, halves)) if len(suspects) > 1 else []
+        return [name for half in guilty for name in narrowed(half)] or suspects
+
+    suspects = sorted(name for name in terms.environ if name.startswith(("UCX_", "UCXPY_")))
+    return narrowed(suspects) if suspects and works_without(suspects) else []

@@ -1,11 +1,12 @@
 """What UCX warns of, in its own words."""
 
 import re
-from typing import Iterable, List, Optional
+from typing import Callable, Iterable, List, Optional
 
 # Over the user's own settings, which could hide a warning or send it to a file.
 AUDIBLE = {
     "UCX_LOG_LEVEL": "warn",
+    "UCX_LOG_LEVEL_TRIGGER": "fatal",
     "UCX_LOG_FILE": "",
     "UCX_LOG_FILE_FILTER": "*",
     "UCX_WARN_INVALID_CONFIG": "y",
@@ -19,8 +20,10 @@ PREFIX = re.compile(r"^\[[\d.]+\] \[.*?\]\s+\S+:\d+\s+(?=UCX )")
 UNUSED = re.compile(r"unused env\w* variables?: ")
 ABOUT_UNUSED = re.compile(rf"{UNUSED.pattern}|UCX_WARN_UNUSED_ENV_VARS")
 UNUSED_NAME = re.compile(r"(UCX_\w+)( \(maybe: [^)]*\))?")
-# Modules set these for build tools, and not for UCX.
-NOT_MEANT_FOR_UCX = re.compile(r"UCX_(HOME|PATH|DIR|ROOT|PREFIX|BASE|VERSION|BIN|(INC|LIB)\w*)")
+# Modules set these for build tools. UCX does read the first, and still calls it unused.
+NOT_MEANT_FOR_UCX = re.compile(
+    r"UCX_(CONFIG_DIR|HOME|PATH|DIR|ROOT|PREFIX|BASE|VERSION|BIN|(INC|LIB)\w*)"
+)
 
 
 def _about_the_users(message: str, users: Iterable[str]) -> Optional[str]:
@@ -32,6 +35,16 @@ def _about_the_users(message: str, users: Iterable[str]) -> Optional[str]:
     listed = UNUSED_NAME.findall(message[head.end() :])
     # A guess that is the name itself means that it is known, and was only set late.
     kept = [name + guess for name, guess in listed if name in own and f" {name}?" not in guess]
+    return head.group() + "; ".join(kept) if kept else None
+
+
+def without(message: str, names: Callable[[str], bool]) -> Optional[str]:
+    """A warning of unused variables, less those for which UCX has no guess and `names` holds."""
+    head = UNUSED.match(message)
+    if not head:
+        return message
+    listed = UNUSED_NAME.findall(message[head.end() :])
+    kept = [name + guess for name, guess in listed if guess or not names(name)]
     return head.group() + "; ".join(kept) if kept else None
 
 

@@ -133,6 +133,8 @@ def act(options: argparse.Namespace, environ: Environ) -> int:
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
+    if sys.stdout is None:
+        sys.exit("ucx-paths: standard output is closed. Send it to /dev/null instead.")
     # A path may hold any bytes.
     sys.stdout.reconfigure(errors="surrogateescape")  # type: ignore[union-attr]
     top = parser()

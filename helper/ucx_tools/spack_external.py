@@ -29,4 +29,6 @@ def packages_yaml(ucx: Installation) -> str:
     if "rc" not in evidence:
         advice = "# ucx_info did not run. Add +rc+ud+dc+mlx5_dv if this UCX has those transports."
         lines.insert(0, advice)
+    if "thread_multiple" not in evidence:
+        lines.insert(1, "# Add +thread_multiple if it was built with --enable-mt.")
     return "\n".join(lines)

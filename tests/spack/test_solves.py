@@ -1,5 +1,6 @@
 """What the solver gives and refuses."""
 
+import ast
 import re
 
 import pytest
@@ -24,7 +25,7 @@ def test_cuda_is_forwarded_and_a_variant_that_is_off_forces_nothing(site):
     assert not ucx["rdmacm"]
 
 
-# Each spec, with the recipe and the one line of it that must refuse it.
+# Each spec, with the recipe and the one directive of it that must refuse it.
 REFUSALS = {
     "py-pynvml@8.0.4 ^python@3.12": ("py-pynvml", 'depends_on("python@:3.11"'),
     "py-ucx-py@0.28.0 ^python@3.12": ("py-ucx-py", 'depends_on("python@:3.11"'),
@@ -36,7 +37,7 @@ REFUSALS = {
     "py-ucx-py+dask ^py-distributed@2026.3.0": ("py-ucx-py", 'conflicts("^py-distributed'),
     "py-ucxx@0.51.1+dask ^py-distributed@2023.4.1": ("py-distributed-ucxx", "conflicts("),
     "py-ucxx@0.51.1 ^python@3.10": ("py-ucxx", 'conflicts("^python'),
-    "py-ucxx@0.52.0 ^ucx@1.18": ("py-ucxx", 'depends_on("ucx@1.19:", when="@'),
+    "py-ucxx@0.52.0 ^ucx@1.18": ("py-ucxx", 'conflicts("^ucx@:1.18", when="@'),
 }
 # What the error must say, of those that have more to say than a bound.
 REASONS = {
@@ -49,7 +50,7 @@ REASONS = {
 
 @pytest.mark.parametrize("spec", REFUSALS)
 def test_the_solver_refuses(site, spec):
-    """An error always quotes its spec. So the proof is that it solves without that one line."""
+    """An error always quotes its spec. So the proof is that it solves without that directive."""
     if ("+shm" in spec or "ucxx" in spec) and site.newest < "0.44":
         pytest.skip("Spack 0.23 has neither nvidia-ml-py 12 nor UCX 1.18")
     asked = dict(re.findall(r"\^([\w-]+)@(\S+)", spec))
@@ -62,9 +63,11 @@ def test_the_solver_refuses(site, spec):
     name, directive = REFUSALS[spec]
     checkout = copy_checkout(site.directory("lenient") / "checkout")
     recipe = checkout / "repos/packages" / name / "package.py"
-    lines = recipe.read_text().splitlines(keepends=True)
-    (refusing,) = (line for line in lines if directive in line)
-    recipe.write_text("".join(line for line in lines if line != refusing))
+    text = recipe.read_text()
+    calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
+    sources = (ast.get_source_segment(text, call) for call in calls)
+    (refusing,) = (source for source in sources if source.startswith(directive))
+    recipe.write_text(text.replace(refusing, "pass"))
     environment.use_repo(checkout / "repos")
     assert environment.node(name)["namespace"] == "ucxpy"
 

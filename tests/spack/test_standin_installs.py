@@ -73,10 +73,9 @@ def test_the_check_is_a_package_of_its_own_that_passes_its_test(newest):
     command = in_module_shell("lmod", newest, "command -v ucx-py-check").stdout
     assert command == f"{newest.prefix('py-ucx-check')}/bin/ucx-py-check\n"
     assert "1 passed" in newest.spack("test", "run", "py-ucx-check").output
-    # Running it wrote nothing there, not even bytecode.
-    newest.spack(
-        "verify", *(["manifest"] if newest.site.version >= (1, 0) else []), "py-ucx-check"
-    )
+    # Users cannot write there, so each task would compile it again.
+    sources = list(newest.prefix("py-ucx-check").glob("lib*/python*/site-packages/**/*.py"))
+    assert sources and all(list(s.parent.glob(f"__pycache__/{s.stem}.*.pyc")) for s in sources)
 
 
 def test_a_job_that_resets_pythonpath_does_not_pass_on_another_ucp(newest):

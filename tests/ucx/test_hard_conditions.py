@@ -1,6 +1,7 @@
 """The commands end in one clear line or the right result, and never take "closed" for "absent"."""
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -31,6 +32,7 @@ CLOSED_PIPE = "exec > >(true); wait $!"
     [
         (CLOSED_PIPE, 0, ""),
         ("exec > /dev/full", 1, "ucx-py-check: cannot write the report: No space left"),
+        ("exec >&-", 1, "standard output is closed"),
         ("ulimit -n 12", 1, "Raise `ulimit -n`"),
         (
             "export LC_ALL=C PYTHONUTF8=0 PYTHONCOERCECLOCALE=0 UCX_X=$'\\303\\251\\377'",
@@ -38,7 +40,7 @@ CLOSED_PIPE = "exec > >(true); wait $!"
             "UCX_X=",
         ),
     ],
-    ids=["closed pipe", "full disk", "descriptors", "ASCII locale"],
+    ids=["closed pipe", "full disk", "closed", "descriptors", "ASCII locale"],
 )
 def test_the_check(binding, setup, status, said):
     result = binding.check("--no-transfer", setup=setup, status=status)
@@ -68,11 +70,11 @@ subprocess.Popen.__init__ = limited
     assert "Raise `ulimit -u`" in result.stdout and not result.stderr
 
 
-@pytest.mark.parametrize("setup", [CLOSED_PIPE, "exec > /dev/full"], ids=["pipe", "full"])
+@pytest.mark.parametrize("setup", [CLOSED_PIPE, "exec > /dev/full", "exec >&-"])
 def test_ucx_paths_with_nowhere_to_write(setup):
     prefix = downloads.wheel_ucx(NEW)
     error = ucx_paths_command("show", "--prefix", prefix, wrap=after(setup), status=1).stderr
-    assert error in ("", "ucx-paths: [Errno 28] No space left on device\n")
+    assert re.fullmatch("(ucx-paths: .*(No space left|output is closed).*\n)?", error)
 
 
 def test_make_install_in_an_ascii_locale(tmp_path):
@@ -116,8 +118,19 @@ def test_a_closed_directory_on_path_alone_is_passed_over_with_a_word(site_dir):
     assert result.stderr.startswith(f"ucx-paths: warning: PATH: cannot look into {site_dir}/bin")
 
 
+def test_a_closed_directory_behind_the_modules_ucx_is_no_matter(site_dir):
+    (site_dir / "ucxx").mkdir(mode=0)
+    environ = {"PATH": f"{downloads.wheel_ucx(NEW)}/bin:{site_dir}/ucxx/bin"}
+    assert ucx_paths_command("show", environ=environ, wrap=POWERLESS).stderr == ""
+    environ = {"PATH": ":".join(reversed(environ["PATH"].split(":")))}
+    assert f"PATH: cannot look into {site_dir}/ucxx/bin" in refusal("show", environ=environ)
+
+
 def test_plugins_that_cannot_be_looked_at_are_not_declared_absent(site_dir):
     prefix = linked_copy(downloads.wheel_ucx(NEW), site_dir / "a")
+    (site_dir / "closed").mkdir(mode=0)
+    (prefix / "lib/ucx/libuct_ib.so.0").symlink_to(site_dir / "closed/libuct_ib.so.0")
+    assert "libuct_ib.so.0: Permission denied" in refusal("spack-external", "--prefix", prefix)
     (prefix / "lib/ucx").chmod(0)
     assert f"cannot look into {prefix}/lib/ucx" in refusal("spack-external", "--prefix", prefix)
 

@@ -23,16 +23,41 @@ def quiet(binding, **options):
 
 @pytest.mark.parametrize(
     "logging",
-    [{"UCX_LOG_LEVEL": "fatal", "UCX_WARN_UNUSED_ENV_VARS": "n"}, {"UCX_LOG_FILE": "log"}],
+    [
+        {
+            "UCX_LOG_LEVEL": "fatal",
+            "UCX_WARN_UNUSED_ENV_VARS": "n",
+            "UCX_LOG_LEVEL_TRIGGER": "warn",
+        },
+        {"UCX_LOG_FILE": "log"},
+    ],
 )
 def test_ucxs_warnings_are_heard_however_its_log_is_set(binding, tmp_path, logging):
     mistakes = {"UCX_TLS": "rc,tcp", "UCX_TSL": "tcp", "UCX_NET_DEVICES": "mlx5_9:1,eth0"}
-    report = binding.report(environ={**mistakes, **logging, "UCX_HOME": "/x"}, cwd=tmp_path)
+    harmless = {"UCX_HOME": "/x", "UCX_CONFIG_DIR": "/x", "UCX_IB_GID_INDEX": 3}
+    report = binding.report(environ={**mistakes, **logging, **harmless}, cwd=tmp_path)
     device, transport, unused = findings(report, "ucx says").splitlines()
     assert "network device 'mlx5_9:1' is not available" in device and "UCX_NET_DEVICES" in device
     assert transport.startswith("warn: transport 'rc' is not available") and "UCX_TLS" in transport
     assert ": UCX_TSL (maybe: UCX_TLS?) -> " in unused
-    assert f"{binding.ucx.prefix}/bin/ucx_info" in unused and list(tmp_path.iterdir()) == []
+    assert f"{binding.ucx.prefix}/bin/ucx_info" in unused
+
+
+def test_a_log_file_that_cannot_be_written_fails_as_the_job_would(binding):
+    environ = {"UCX_LOG_FILE": "/no/such/log", "UCX_TLS": "rc,tcp"}
+    (problem,) = binding.report(environ=environ, status=1)["problems"]
+    assert "unset UCX_LOG_FILE=/no/such/log" in problem
+
+
+def test_mistakes_in_a_file_of_settings_are_raised_too(ucxx, tmp_path):
+    (tmp_path / "ucx.conf").write_text("UCX_TSL=tcp\nUCX_RNDV_THRESH=1\n")
+    report = ucxx.report(cwd=tmp_path)
+    assert ": UCX_TSL (maybe: UCX_TLS?) -> " in findings(report, "ucx says")
+    assert "UCX_RNDV_THRESH=1 (overridden)" in findings(report, "ucx.conf")
+    assert "UCX_RNDV_THRESH=8192" in findings(report, "binding sets")
+    (tmp_path / "ucx.conf").write_text("UCX_SOCKADDR_TLS_PRIORITY=sockcm\n")
+    (problem,) = ucxx.report(cwd=tmp_path, status=1)["problems"]
+    assert problem.endswith(f"PRIORITY=sockcm, which UCX reads from {tmp_path}/ucx.conf.")
 
 
 def test_ucxx_raises_nothing_about_what_it_sets_itself(ucxx):
@@ -161,9 +186,9 @@ def test_what_the_working_directory_shadows_is_raised(binding, tmp_path):
     (tmp_path / "ucp").mkdir()
     assert quiet(binding, cwd=tmp_path) and quiet(binding, cwd=binding.site_dir)
     (tmp_path / "ucp/__init__.py").touch()
-    (tmp_path / "numpy.py").touch()
-    ucp, numpy = findings(binding.report("--no-transfer", cwd=tmp_path), "python").splitlines()
-    assert f"`import ucp` gives {tmp_path}/ucp/__init__.py" in ucp and "numpy.py" in numpy
+    (tmp_path / "asyncio.py").touch()
+    asyncio, ucp = findings(binding.report("--no-transfer", cwd=tmp_path), "python").splitlines()
+    assert f"`import ucp` gives {tmp_path}/ucp/__init__.py" in ucp and "asyncio.py" in asyncio
     code = "import ucp; print(ucp.__file__)"
     assert run(sys.executable, "-c", code, env=binding.environ, cwd=tmp_path).stdout.strip() in ucp
 
@@ -221,6 +246,7 @@ def test_a_ucx_that_is_too_old_is_named_with_its_version_though_it_has_no_header
 
 
 BOND = "ip link set eth0 down; ip link set eth0 name bond0; ip link set bond0 up; sleep 1.1"
+DOWN = "ip link add ib0 type veth peer name p0; ip address add 198.51.100.1/24 dev ib0"
 DOCKER = "; ip link set peer0 down; ip link set peer0 name docker0; ip link set docker0 up"
 DOCKER += "; ip address add 172.17.0.1/16 dev docker0; sleep 1.1"
 
@@ -231,8 +257,9 @@ DOCKER += "; ip address add 172.17.0.1/16 dev docker0; sleep 1.1"
         ("ucxx", BOND, {}, "get_address() fails: OSError", "bond0"),
         ("binding", BOND + DOCKER, {}, "gives 172.17.0.1, of docker0", "bond0"),
         ("ucxx", "true", {"UCXPY_IFNAME": "ib0"}, "fails under UCXPY_IFNAME=ib0", "eth0"),
+        ("binding", DOWN, {"UCXPY_IFNAME": "ib0"}, "of an interface that is down", "eth0"),
     ],
-    ids=["bond0", "docker0", "ib0"],
+    ids=["bond0", "docker0", "no ib0", "ib0 is down"],
 )
 def test_a_useless_default_address_is_raised_with_a_value_that_works(
     request, which, setup, environ, message, cure

@@ -180,6 +180,12 @@ FAULTS = {
     "other ucx warn: The MPI of /mpi/bin/mpirun is linked to another UCX, 1.15.0": {
         "other_ucxs": [OtherUcx(OTHER + "/libucp.so.0", "1.15.0", "/mpi/bin/mpirun")]
     },
+    "binding fail: .* -> Two UCXs are mixed. torch loads it first": {
+        **NOT_IMPORTED,
+        "import_failure": f"OSError: {WHEEL}/libuct.so: undefined symbol: ucs_x",
+        "failed_libucp": library("ucp", OTHER),
+        "first_imports": ["torch"],
+    },
     "gpus warn: NVIDIA's driver and its library differ.* reboot": {
         "nvml": Nvml(["/p.py"], failure="pynvml.NVMLError_LibRmVersionMismatch: RM")
     },

@@ -15,6 +15,7 @@ FOREIGN_UCX_REMEDY = (
     "Look for another UCX in LD_PRELOAD, in LD_LIBRARY_PATH or loaded at Python's start, and "
     "remove it, or install the binding against it."
 )
+MIXTURE = re.compile(r"/libuc[ptsm]\.so\S*: undefined symbol")
 TOO_OLD = re.compile(r"undefined symbol: uc[ptsm]_|Support for UCX \S+ has ended")
 
 
@@ -51,7 +52,7 @@ def _too_old_remedy(facts: Facts, libucp: str) -> str:
 def first_import_failure(facts: Facts) -> Iterator[Finding]:
     if facts.first_import_failure:
         message = f"Cannot import {', '.join(facts.first_imports)}: {facts.first_import_failure}"
-        remedy = "Give --with the name that the job imports, and load that package too."
+        remedy = "Give --with the name that the job imports, and put its directory on PYTHONPATH."
         if facts.out_of_time:
             remedy = "Raise --timeout."
         yield Finding("binding", FAIL, message, remedy)
@@ -65,6 +66,8 @@ def import_failure(facts: Facts) -> Iterator[Finding]:
         remedy = ["On a slow file system, raise --timeout."]
     elif DRIVER_MISMATCH in facts.import_failure:
         remedy = [MISMATCH_REMEDY]
+    elif libucp and MIXTURE.search(facts.import_failure):
+        remedy = [f"Two UCXs are mixed. {_foreign_remedy(facts, [libucp.path])}"]
     elif libucp and TOO_OLD.search(facts.import_failure):
         remedy = [f"That UCX is too old for it. {_too_old_remedy(facts, libucp.path)}"]
     elif not facts.installed:
@@ -190,6 +193,10 @@ def foreign_plugins(facts: Facts) -> Iterator[Finding]:
     if facts.ucx and facts.ucx.foreign_plugins:
         lines = ["Plug-ins were loaded from outside this UCX:", *facts.ucx.foreign_plugins]
         remedy = "Unless they were built for it, correct UCX_MODULE_DIR."
+        if "UCX_MODULE_DIR" not in facts.environment:
+            remedy = (
+                "A moved UCX falls back on its old prefix. Mend its own plug-ins, or remove those."
+            )
         yield Finding("libraries", WARN, "\n  ".join(lines), remedy)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Iterator, Optional
 
-from ..addresses import Interface
+from ..addresses import LOOPBACK, Interface
 from ..facts import Facts
 from ..report import OK, WARN, Finding
 
@@ -34,13 +34,14 @@ def address(facts: Facts) -> Iterator[Finding]:
         under = f" under UCXPY_IFNAME={asked}" if asked is not None else ""
         message = f"get_address() fails{under}: {facts.loaded.address_error}"
         yield Finding("address", WARN, message, remedy)
-    elif best and not asked and (not chosen or chosen.is_local_bridge):
+    elif given == LOOPBACK:
+        yield Finding("address", OK, f"get_address() gives {given}, for this node alone")
+    elif not chosen or (best and chosen.is_local_bridge):
         where = chosen.name if chosen else "an interface that is down"
         message = f"get_address() gives {given}, of {where}, which other nodes cannot reach."
         yield Finding("address", WARN, message, remedy)
     else:
-        where = f", of {chosen.name}" if chosen else ""
-        yield Finding("address", OK, f"get_address() gives {given}{where}")
+        yield Finding("address", OK, f"get_address() gives {given}, of {chosen.name}")
 
 
 def too_many_devices(facts: Facts) -> Iterator[Finding]:

@@ -3,8 +3,16 @@
 import shlex
 from typing import Dict, Iterator
 
+from .. import transports, ucx_log
 from ..facts import Facts, TransferFacts
 from ..report import OK, WARN, Finding
+
+# A site sets these on every node, also on one that lacks the transport.
+TRANSPORT_OF_PREFIX = {
+    **{name.upper(): name for name in ("ib", "rc", "dc", "ud", "srd", "cuda", "rocm")},
+    **{name.upper(): name for name in ("cma", "knem", "xpmem", "mm", "posix", "sysv")},
+    **{"RDMA": "ib", "GDR": "gdr_copy"},
+}
 
 
 def variants(facts: Facts) -> Iterator[Finding]:
@@ -23,9 +31,10 @@ def build_notes(facts: Facts) -> Iterator[Finding]:
 
 
 def environment(facts: Facts) -> Iterator[Finding]:
-    if facts.environment:
-        lines = (f"{name}={shlex.quote(value)}" for name, value in facts.environment.items())
-        yield Finding("environment", OK, "\n".join(sorted(lines)))
+    own = facts.loaded.settings if facts.loaded else {}
+    for title, variables in (("environment", facts.environment), ("binding sets", own)):
+        if lines := sorted(f"{name}={shlex.quote(value)}" for name, value in variables.items()):
+            yield Finding(title, OK, "\n".join(lines))
 
 
 def config_files(facts: Facts) -> Iterator[Finding]:
@@ -43,6 +52,8 @@ def _warning(words: str, ucx_info: str) -> Finding:
         remedy = (
             f"UCX goes on without it. Take it out of {variable}, or run on a node that has it."
         )
+    elif "devices limit" in words:
+        remedy = "Name fewer devices, in UCX_NET_DEVICES."
     elif words.startswith("unused"):
         remedy = f"Correct the name, or unset it. `{ucx_info} -c` lists those that UCX knows."
     else:
@@ -58,7 +69,15 @@ def ucx_warnings(facts: Facts) -> Iterator[Finding]:
 def senders_warnings(facts: TransferFacts) -> Iterator[Finding]:
     """Some come only when UCX opens its transports."""
     known = [found.message for found in facts.sender.findings]
-    for words in facts.transfer.warnings:
+    usable = facts.sender.transports_usable or []
+
+    def is_for_other_nodes(variable: str) -> bool:
+        family = TRANSPORT_OF_PREFIX.get(variable.split("_")[1])
+        return bool(family and not transports.matching(family, usable))
+
+    for words in filter(
+        None, (ucx_log.without(w, is_for_other_nodes) for w in facts.transfer.warnings)
+    ):
         # That one is a failure, which `identity` raises.
         if words not in known and "version is incompatible" not in words:
             yield _warning(words, facts.sender.ucx_info or "ucx_info")

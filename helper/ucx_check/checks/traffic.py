@@ -10,14 +10,18 @@ from ..transports import matching
 
 def no_data_moved(report: Report, cause: str, culprits: Sequence[str] = ()) -> Finding:
     """`culprits` are variables without which it was seen to work."""
-    files = [name for settings in report.config_files.values() for name in settings]
-    suspects = [name for name in [*report.environment, *files] if name.startswith("UCX")]
     if culprits:
-        settings = " and ".join(f"{name}={report.environment[name]}" for name in culprits)
+        settings = " or ".join(f"{name}={report.environment[name]}" for name in culprits)
         remedy = f"Correct or unset {settings}. Without that, data moves."
     elif any(found.name == "devices" for found in report.findings):
         remedy = "Set UCX_NET_DEVICES, as the finding `devices` says."
+    elif "Too many open files" in cause:
+        remedy = "Raise `ulimit -n`."
+    elif in_files := report.file_settings():
+        settings = " ".join(f"{name}={value}" for name, value in in_files.items())
+        remedy = f"Try without {settings}, which UCX reads from {names(report.config_files)}."
     else:
+        suspects = [name for name in report.environment if name.startswith("UCX")]
         remedy = (
             f"Check {names(['UCX_TLS', 'UCX_NET_DEVICES', *suspects])} against "
             f"`{report.ucx_info or 'ucx_info'} -d`, and that an interface is up. On a slow host, "

@@ -133,7 +133,14 @@ def current_task(environ: Mapping[str, str]) -> Optional[Task]:
 
 
 def sign_of_unknown_launcher(environ: Mapping[str, str]) -> Optional[str]:
-    return None if _launcher(environ) else next((s for s in OTHER_SIGNS if s in environ), None)
+    """It may have been started by a known one, as the only task of that."""
+    signs = [sign for sign in OTHER_SIGNS if sign in environ]
+    if known := _launcher(environ):
+        # Any launcher may offer PMI to its tasks.
+        signs = [sign for sign in signs if sign != known.rank and not sign.startswith("PMI")]
+    elif environ.get("SLURM_PROCID", "0") != "0":
+        signs.append("SLURM_PROCID")
+    return next(iter(signs), None)
 
 
 def outside_the_run(environ: Mapping[str, str]) -> Dict[str, str]:

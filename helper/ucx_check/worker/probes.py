@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Set
 
 from .. import libc, libraries, protocol, run_path
 from ..bindings import BINDINGS
@@ -42,13 +42,21 @@ def _import(channel: Channel, name: str, further: List[str]) -> ModuleType:
     return modules[0]
 
 
-def _imported(module: ModuleType) -> protocol.Imported:
+def _imported(module: ModuleType, users: Set[str]) -> protocol.Imported:
     found = protocol.Imported(
         version=getattr(module, "__version__", None),
         path=str(module.__file__),
         ucx_version=".".join(map(str, module.get_ucx_version())),
         libraries=libraries.mapped(),
         linked_dir=run_path.linked_ucx_dir(BINDINGS[module.__name__]),
+        settings={k: v for k, v in os.environ.items() if k.startswith("UCX_") and k not in users},
+        modules={
+            name: path
+            for name, each in list(sys.modules.items())
+            if name.isidentifier()
+            and name not in ("__main__", "ucx_check")
+            and isinstance(path := getattr(each, "__file__", None), str)
+        },
     )
     try:
         found.address = module.get_address()
@@ -72,6 +80,7 @@ def _plugin_errors() -> Dict[str, str]:
 def describe(channel: Channel) -> None:
     """Answers step by step, so that a crash loses only what was still to come."""
     request = channel.request(protocol.Describe)
+    users = set(os.environ)
     installed = list(filter(_is_installed, request.bindings))
     channel.answer(protocol.Installed(installed))
     for name in request.first:
@@ -79,7 +88,7 @@ def describe(channel: Channel) -> None:
     channel.answer(protocol.Started())
     name = (installed or list(request.bindings))[0]
     module = _import(channel, name, request.bindings[name])
-    channel.answer(_imported(module))
+    channel.answer(_imported(module, users))
     usable = libucp.usable_transports(*module.get_ucx_version()[:2])
     channel.answer(protocol.Opened(usable, libraries.mapped(libraries.PLUGIN_NAME)))
     channel.answer(protocol.PluginErrors(_plugin_errors()))

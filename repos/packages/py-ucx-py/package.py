@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "73feceff973fcae706f9e8c34c268d7a5b84d2d844ac3b19118e5643b9febc10"
+HELPER_DIGEST = "bd1a0c6daa8dec39644ba957fefa33e9a385b443376fb9cdfc902925889e896f"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

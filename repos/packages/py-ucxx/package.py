@@ -10,7 +10,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "73feceff973fcae706f9e8c34c268d7a5b84d2d844ac3b19118e5643b9febc10"
+HELPER_DIGEST = "bd1a0c6daa8dec39644ba957fefa33e9a385b443376fb9cdfc902925889e896f"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
@@ -156,8 +156,9 @@ class PyUcxx(PythonPackage):
     # UCXX has a thread of its own, so thread support is no variant here.
     # The wheels declare an upper bound too, but work on UCX 1.22.
     depends_on("ucx@1.18: +thread_multiple")
-    depends_on("ucx@1.19:", when="@0.52:")
-    depends_on("ucx@1.19:", when="cuda_major=13")
+    # As conflicts, since Spack 1.0 has no UCX 1.19, and its audit would object to the bound.
+    conflicts("^ucx@:1.18", when="@0.52:", msg="UCXX 0.52 needs UCX 1.19 or later")
+    conflicts("^ucx@:1.18", when="cuda_major=13", msg="cuda_major=13 needs UCX 1.19 or later")
     depends_on("ucx+verbs+rdmacm+rc+ud+dc+mlx5_dv", when="+rdma")
     depends_on("ucx+cuda", when="+cuda")
 
