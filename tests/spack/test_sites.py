@@ -77,7 +77,10 @@ def test_the_vendor_environment_never_falls_back(site, entry):
     environment = on_vendor_ucx(site, downloads.wheel_ucx(NEW))
     if entry == "empty":
         (environment.directory / "ucx.yaml").write_text("")
-    error = environment.spack("concretize", status=1).stderr
+    # With static analysis, Spack cannot explain the lack of any UCX at all.
+    analysis = f"concretizer:static_analysis:{entry != 'empty'}".lower()
+    options = ["--config", analysis] if site.version >= (1, 0) else []
+    error = environment.spack(*options, "concretize", status=1).stderr
     assert any(cause in error for cause in ("Cannot build ucx", "external for 'ucx'", "verbs"))
     # The entry is the only thing in the way.
     entry = ucx_paths_command("spack-external", "--prefix", downloads.system_ucx()).stdout
