@@ -142,7 +142,7 @@ def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause)
     environ = with_dask(binding)
     binding.at_startup(tmp_path, SABOTAGE.format(fault))
     environ["PYTHONPATH"] = f"{tmp_path}:{environ['PYTHONPATH']}"
-    timeout = "--timeout=15" if "sleep" in fault else "--timeout=60"
+    timeout = "--timeout=25" if "sleep" in fault else "--timeout=60"
     problem = failure(binding, environ, timeout)
     assert problem.startswith("A cluster on ucx:// failed") and cause in problem
 
