@@ -97,8 +97,7 @@ class Link(contextlib.ExitStack):
                 half = max(0.0, self._terms.deadline - time.monotonic()) / 2
                 limit = patience if address == addresses[-1] else min(PATIENCE, half)
                 try:
-                    moved = _await_echo(sender, address, limit)
-                    moved.warnings = ucx_log.warnings(sender.printed(), users)
+                    moved = _await_echo(sender, address, limit, users)
                 except WorkerFailure as failure:
                     failures.append(f"through {address}: {failure}")
                     continue
@@ -126,7 +125,9 @@ class Link(contextlib.ExitStack):
         return sum(worker.resident_bytes() for worker in self._workers)
 
 
-def _await_echo(sender: Worker, address: str, patience: float) -> Transfer:
+def _await_echo(
+    sender: Worker, address: str, patience: float, users_variables: Sequence[str]
+) -> Transfer:
     sender.answer(protocol.Started)  # A slow start is not held against the address.
     echoed = sender.answer(protocol.Echoed, patience)
     try:
@@ -134,8 +135,16 @@ def _await_echo(sender: Worker, address: str, patience: float) -> Transfer:
     except WorkerFailure:
         text = ""  # The data has arrived all the same.
     used = transports.used(text, protocol.MESSAGE_SIZES, echoed.tcp_bytes)
-    warning = NEWER_HEADERS.search(sender.printed())
-    return Transfer(address, echoed.bytes, echoed.tcp_bytes, used, warning[1] if warning else None)
+    printed = sender.printed()
+    headers = NEWER_HEADERS.search(printed)
+    return Transfer(
+        address,
+        echoed.bytes,
+        echoed.tcp_bytes,
+        used,
+        newer_headers=headers[1] if headers else None,
+        warnings=ucx_log.warnings(printed, users_variables),
+    )
 
 
 def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str]:

@@ -26,28 +26,26 @@ NOT_MEANT_FOR_UCX = re.compile(
 )
 
 
-def _about_the_users(message: str, users: Iterable[str]) -> Optional[str]:
-    """The bindings and the check set variables too."""
+def narrowed(message: str, keep: Callable[[str, str], bool]) -> Optional[str]:
+    """A warning of unused variables, with those for whose name and UCX's guess `keep` holds.
+
+    None if none is left. Any other warning stays as it is.
+    """
     head = UNUSED.match(message)
     if not head:
         return None if ABOUT_UNUSED.search(message) else message
-    own = {name for name in users if name not in AUDIBLE and not NOT_MEANT_FOR_UCX.fullmatch(name)}
     listed = UNUSED_NAME.findall(message[head.end() :])
-    # A guess that is the name itself means that it is known, and was only set late.
-    kept = [name + guess for name, guess in listed if name in own and f" {name}?" not in guess]
-    return head.group() + "; ".join(kept) if kept else None
-
-
-def without(message: str, names: Callable[[str], bool]) -> Optional[str]:
-    """A warning of unused variables, less those for which UCX has no guess and `names` holds."""
-    head = UNUSED.match(message)
-    if not head:
-        return message
-    listed = UNUSED_NAME.findall(message[head.end() :])
-    kept = [name + guess for name, guess in listed if guess or not names(name)]
+    kept = [name + guess for name, guess in listed if keep(name, guess)]
     return head.group() + "; ".join(kept) if kept else None
 
 
 def warnings(printed: str, users_variables: Iterable[str]) -> List[str]:
-    messages = (_about_the_users(message, users_variables) for message in LINE.findall(printed))
+    """Of unused variables, only the user's. The bindings and the check set some too."""
+    own = {name for name in users_variables if not NOT_MEANT_FOR_UCX.fullmatch(name)}
+
+    def is_mistake(name: str, guess: str) -> bool:
+        # A guess that is the name itself means that it is known, and was only set late.
+        return name in own and name not in AUDIBLE and f" {name}?" not in guess
+
+    messages = (narrowed(message, is_mistake) for message in LINE.findall(printed))
     return list(dict.fromkeys(filter(None, messages)))

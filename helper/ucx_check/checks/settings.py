@@ -71,13 +71,12 @@ def senders_warnings(facts: TransferFacts) -> Iterator[Finding]:
     known = [found.message for found in facts.sender.findings]
     usable = facts.sender.transports_usable or []
 
-    def is_for_other_nodes(variable: str) -> bool:
+    def concerns_this_node(variable: str, guess: str) -> bool:
         family = TRANSPORT_OF_PREFIX.get(variable.split("_")[1])
-        return bool(family and not transports.matching(family, usable))
+        return bool(guess or not family or transports.matching(family, usable))
 
-    for words in filter(
-        None, (ucx_log.without(w, is_for_other_nodes) for w in facts.transfer.warnings)
-    ):
+    heard = (ucx_log.narrowed(words, concerns_this_node) for words in facts.transfer.warnings)
+    for words in filter(None, heard):
         # That one is a failure, which `identity` raises.
         if words not in known and "version is incompatible" not in words:
             yield _warning(words, facts.sender.ucx_info or "ucx_info")

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "bd1a0c6daa8dec39644ba957fefa33e9a385b443376fb9cdfc902925889e896f"
+HELPER_DIGEST = "ac21c62f721af71ed8630b6e56a189c46a7eb53b9c532618f7b3c1ff4794c6d1"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
