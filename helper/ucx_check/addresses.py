@@ -5,11 +5,11 @@ import fcntl
 import socket
 import struct
 from pathlib import Path
-from typing import List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
 LOOPBACK = "127.0.0.1"
 MOST_ADDRESSES = 3
-RDMA_DEVICES = Path("/sys/class/infiniband")
+RDMA_DEVICES, INTERFACES = Path("/sys/class/infiniband"), Path("/sys/class/net")
 
 SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFMTU, SIOCGIFHWADDR = 0x8913, 0x8915, 0x8921, 0x8927
 ARPHRD_INFINIBAND = 32
@@ -66,6 +66,22 @@ def interfaces(net_devices: str = "") -> List[Interface]:
             if flags & IFF_RUNNING and not flags & IFF_LOOPBACK:
                 found.append(Interface(name, address, mtu, kind == ARPHRD_INFINIBAND))
     return sorted(found, key=lambda i: ((i.name in named) != wanted, not i.is_infiniband))
+
+
+def port_rates() -> Dict[str, float]:
+    """In bytes a second, by the name that UCX gives the port."""
+    # As in "100 Gb/sec (4X EDR)". An interface's is in Mbit/s, and -1 if it is not known.
+    files = {
+        f"{f.parents[2].name}:{f.parent.name}": (f, 1e9)
+        for f in RDMA_DEVICES.glob("*/ports/*/rate")
+    }
+    files.update({file.parent.name: (file, 1e6) for file in INTERFACES.glob("*/speed")})
+    rates = {}
+    for name, (file, bits) in sorted(files.items()):
+        # One that is down or virtual cannot be read.
+        with contextlib.suppress(OSError, ValueError):
+            rates[name] = float(file.read_text().partition(" ")[0]) * bits / 8
+    return {name: rate for name, rate in rates.items() if rate > 0}
 
 
 def own_addresses(net_devices: str) -> List[str]:

@@ -7,6 +7,11 @@ WHEEL_DIR, LEAVE_WHEEL = "/libucx/lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY"
 
 _SPINS = ("Each process spins on a core, even when idle.",)
 _IN_LOOP = ("Transfers advance only while the event loop runs, not beside a long computation.",)
+_FUTURES = {"UCXPY_PROGRESS_MODE": "thread", "UCXPY_ENABLE_PYTHON_FUTURE": "1"}
+_WAKES = (
+    "Each process has one more thread, through which every completion passes. A program must call "
+    "ucxx.reset() before it exits, as Dask does.",
+)
 
 
 class ProgressMode(NamedTuple):
@@ -31,6 +36,9 @@ class Binding(NamedTuple):
     progress_modes: Tuple[ProgressMode, ...]
     # The variable, if any, under which it does not ask UCX to wake it.
     no_wakeup: Optional[str]
+    # Under these, no thread of its own takes a GPU. Such a thread needs another package.
+    without_gpu_thread: Dict[str, str]
+    gpu_thread_remedy: str
     wheel_remedy: str
     # The module through which Dask uses it, and how to get that.
     dask_backend: str
@@ -50,6 +58,8 @@ UCX_PY = Binding(
     has_ucx_info=True,
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
     no_wakeup="UCXPY_NON_BLOCKING_MODE",
+    without_gpu_thread={},
+    gpu_thread_remedy="",
     wheel_remedy="If the site's UCX was meant, uninstall the wheel.",
     dask_backend="distributed.comm.ucx",
     dask_remedy="The newest distributed with a backend for UCX-Py is 2025.7.0. Install "
@@ -65,10 +75,14 @@ UCXX = Binding(
     hwloc_modules=(),
     has_ucx_info=False,
     progress_modes=(
+        ProgressMode("futures", _FUTURES, _WAKES),
         ProgressMode("blocking", {"UCXPY_PROGRESS_MODE": "blocking"}, _IN_LOOP),
         ProgressMode("polling", {"UCXPY_PROGRESS_MODE": "polling"}, _SPINS + _IN_LOOP),
     ),
     no_wakeup=None,
+    without_gpu_thread={"UCXPY_PROGRESS_MODE": "blocking"},
+    gpu_thread_remedy="Set that for your job too. Or install cuda.core, which UCXX's progress "
+    "thread needs for GPU buffers, as py-ucxx+cuda does.",
     wheel_remedy="If the site's UCX (1.19 or later) was meant, put its libraries on "
     f"LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1.",
     dask_backend="distributed_ucxx.ucxx",

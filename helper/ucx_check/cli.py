@@ -8,7 +8,7 @@ import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Dict, Optional, Sequence
+from typing import TYPE_CHECKING, Callable, Dict, Optional, Sequence
 
 from . import diagnosis
 from .diagnosis import Request
@@ -16,6 +16,9 @@ from .nodes import NodesError, launchers
 from .options import Options, parse
 from .process import Interrupted
 from .report import FAIL, WARN, Finding, Report, render
+
+if TYPE_CHECKING:
+    from .nodes.run import Sequel
 
 # For Python's start and end, which the timeout includes.
 OVERHEAD_SHARE, LONGEST_OVERHEAD = 0.05, 0.5
@@ -64,12 +67,10 @@ def _why_alone(options: Options, request: Request) -> Optional[Finding]:
     if sign := launchers.sign_of_unknown_launcher(environ):
         message += f" {sign} is set, by a launcher whose tasks the check cannot join."
         remedy = "Use srun, mpirun or flux run. For a check of each node by itself, give --local."
-    elif options.command:
+    elif options.command == "dask":
         if not (options.shared_dir or launchers.current_task(environ)):
             return None
-        remedy = (
-            f"`{options.command}` works within a node. For the links, run the check without it."
-        )
+        remedy = "`dask` works within a node. For the links, run the check without it."
     elif options.shared_dir or environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
         remedy = "To check the network, start it on each node, with srun or mpirun."
     else:
@@ -86,25 +87,6 @@ def _this_node(options: Options, request: Request) -> Report:
     return report
 
 
-def _bench(options: Options, request: Request) -> bool:
-    from .bench import output, rounds
-
-    report, bench = _this_node(options, request), None
-    if report.ok:
-        bench = rounds.run(report, request, options.tries, options.rounds, _show_progress)
-        _show_progress("")
-    if bench and options.plot:
-        try:
-            output.plot(report, bench, options.plot)
-        except OSError as error:
-            message = f"Cannot write {options.plot}: {error.strerror}."
-            report.add(Finding("plot", FAIL, message, "Give --plot another path."))
-    _show(report, options.json, bench=asdict(bench) if bench else None)
-    if bench and not options.json:
-        _print("\n" + output.table(bench))
-    return report.ok
-
-
 def _dask(options: Options, request: Request) -> bool:
     from .dask.run import run
 
@@ -114,17 +96,19 @@ def _dask(options: Options, request: Request) -> bool:
     return report.ok
 
 
-def _check_this_node(options: Options, request: Request) -> bool:
-    report = _this_node(options, request)
-    _show(report, options.json)
-    return report.ok
-
-
-def _check(options: Options, request: Request) -> bool:
+def _task(options: Options, request: Request) -> Optional[launchers.Task]:
+    """None if this node is to be checked alone."""
     alone = options.local or options.no_transfer
-    task = None if alone else launchers.current_task(request.environ)
-    if task is None:
-        return _check_this_node(options, request)
+    return None if alone else launchers.current_task(request.environ)
+
+
+def _run_as(
+    task: launchers.Task,
+    options: Options,
+    request: Request,
+    show: Callable[[Report], None],
+    then: Optional["Sequel"] = None,
+) -> bool:
     if not task.run and not options.shared_dir:
         raise NodesError(
             "This launcher gives the run no name, so two runs could mix.",
@@ -134,7 +118,39 @@ def _check(options: Options, request: Request) -> bool:
     from .nodes.run import run
 
     meeting = Meeting(Path(os.path.abspath(options.shared_dir or os.curdir)), task)
-    return run(meeting, request, lambda report: _show(report, options.json))
+    return run(meeting, request, show, then)
+
+
+def _check(options: Options, request: Request) -> bool:
+    if task := _task(options, request):
+        return _run_as(task, options, request, lambda report: _show(report, options.json))
+    report = _this_node(options, request)
+    _show(report, options.json)
+    return report.ok
+
+
+def _bench(options: Options, request: Request) -> bool:
+    from .bench import command, output, rounds
+
+    wishes = rounds.Wishes(options.tries, options.rounds, options.memory, _show_progress)
+    bench = command.Benchmark(request, wishes)
+
+    def show(report: Report) -> None:
+        bench.plot(report, options.plot)
+        if report.ok and not bench.results:
+            message, remedy = "Task 0 did not finish it.", "Look for a crash there."
+            report.add(Finding("bench", FAIL, message, remedy))
+        _show(report, options.json, bench=asdict(bench.results) if bench.results else None)
+        if bench.results and not options.json:
+            _print("\n" + output.table(bench.results))
+
+    if task := _task(options, request):
+        return _run_as(task, options, request, show, bench.in_a_run)
+    report = _this_node(options, request)
+    if report.ok:
+        bench.on_this_node(report)
+    show(report)
+    return report.ok
 
 
 def _interrupt(*_: object) -> None:
@@ -159,7 +175,7 @@ def _stopped_by(error: Exception) -> Finding:
 def _run(options: Options, started: float) -> bool:
     deadline = started + options.timeout - min(LONGEST_OVERHEAD, options.timeout * OVERHEAD_SHARE)
     request = Request(
-        options.bindings, options.require_transport, deadline, os.environ, options.first_imports
+        options.bindings, options.demands, deadline, os.environ, options.first_imports
     )
     for number in ENDING_SIGNALS:
         # As under nohup.

@@ -1,16 +1,18 @@
 """The steps of the check on one node."""
 
+import contextlib
+import functools
 import time
 from dataclasses import replace
 from typing import Mapping, NamedTuple, Sequence
 
-from . import checks, gather, transfer, ucx_log
+from . import checks, gather, gauge, gpu_echo, transfer, ucx_log
 from .bindings import BINDINGS, Binding
-from .facts import Facts, TransferFacts
+from .facts import Demands, Facts, TransferFacts
 from .nodes import launchers
 from .process import Worker
 from .record import RecordError
-from .report import FAIL, UNKNOWN, Finding, Report
+from .report import FAIL, UNKNOWN, Finding, LinkSpeed, Report, Transfer
 
 # A driver that hangs must leave time for the transfer.
 PROBE_SHARE_OF_TIME = 0.25
@@ -21,7 +23,7 @@ class Request(NamedTuple):
 
     # The first that is installed is checked.
     bindings: Sequence[Binding]
-    required_transports: Sequence[str]
+    demands: Demands
     # On the monotonic clock.
     deadline: float
     environ: Mapping[str, str]
@@ -52,7 +54,9 @@ def _examine(request: Request) -> Facts:
         if facts.loaded and all(found.verdict != FAIL for found in checks.judge(facts)):
             gather.add_surroundings(facts, facts.loaded, environ)
             facts.ucx = gather.ucx(facts, facts.loaded, ucx, patience)
+        give_up = time.monotonic() + patience
         facts.nvml = gather.nvml(nvml, patience)
+        facts.cuda = gather.cuda(nvml, max(0.0, give_up - time.monotonic()))
     return facts
 
 
@@ -65,6 +69,8 @@ def report_of(facts: Facts) -> Report:
         environment=facts.environment,
         rdma_ports=facts.rdma_ports,
         config_files=facts.config_files,
+        port_rates=facts.port_rates,
+        cuda=facts.cuda,
     )
     if loaded := facts.loaded:
         report.binding_version, report.binding_path = loaded.version, loaded.path
@@ -97,19 +103,43 @@ def without_transfer(request: Request) -> Report:
     return report
 
 
+def _timed(report: Report, link: transfer.Link, moved: Transfer, least: float) -> LinkSpeed:
+    timed = LinkSpeed(report.host, report.host, moved.transports)
+    try:
+        for _ in range(gauge.MOST_TRIES):
+            if (timed.bytes_per_second or 0) < least:
+                timed.record(gauge.measure(link, timed.speed))
+    except transfer.TransferFailure as failure:
+        timed.record(None, str(failure) if time.monotonic() < link.deadline else None)
+    return timed
+
+
+def _echo_host_memory(report: Report, terms: transfer.Terms, demands: Demands) -> None:
+    ucx_version = str(report.ucx_version)
+    with contextlib.ExitStack() as held:
+        try:
+            link, moved = transfer.link_within_host(terms, ucx_version, held)
+        except transfer.TransferFailure as failure:
+            held.close()
+            works = functools.partial(transfer.moves_data, ucx_version)
+            culprits = transfer.culprits(terms, works)
+            return report.add(checks.no_data_moved(report, str(failure), culprits))
+        if demands.bandwidth:
+            report.links = [_timed(report, link, moved, demands.bandwidth)]
+    report.transfer, route = moved, f"between two processes, through {moved.address}"
+    report.add(*checks.judge_transfer(TransferFacts(moved, report, route, demands.transports)))
+    report.add(*checks.judge_links(report.links, demands.bandwidth))
+
+
 def with_transfer(request: Request) -> Report:
     report = diagnose(request)
     if not report.ok:
         return report
-    terms, ucx_version = request.terms(report), str(report.ucx_version)
-    try:
-        report.transfer = moved = transfer.echo_within_host(terms, ucx_version)
-    except transfer.TransferFailure as failure:
-        report.add(
-            checks.no_data_moved(report, str(failure), transfer.culprits(terms, ucx_version))
-        )
-        return report
-    route = f"between two processes, through {moved.address}"
-    facts = TransferFacts(moved, report, route, request.required_transports)
-    report.add(*checks.judge_transfer(facts))
+    terms = request.terms(report)
+    _echo_host_memory(report, terms, request.demands)
+    if moved := report.transfer:
+        if report.cuda and report.cuda.names:
+            terms = terms._replace(environ={**terms.environ, **moved.settings})
+            report.gpu_echoes = [gpu_echo.within_host(report, terms, moved.address)]
+        report.add(*checks.judge_gpu(report, request.demands))
     return report

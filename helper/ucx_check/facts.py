@@ -5,7 +5,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from .addresses import Interface
 from .bindings import Binding
-from .protocol import Gpus
+from .protocol import CudaDevices, Gpus
 from .record import Record
 from .report import Report, Transfer
 
@@ -97,6 +97,8 @@ class Facts:
     environment: Dict[str, str] = field(default_factory=dict)
     # The state of each, under the name that UCX gives it.
     rdma_ports: Dict[str, str] = field(default_factory=dict)
+    # In bytes a second, of the RDMA ports and the interfaces that state one.
+    port_rates: Dict[str, float] = field(default_factory=dict)
     # In bytes. None is no limit.
     locked_memory: Optional[int] = None
     open_files: Optional[int] = None
@@ -120,6 +122,7 @@ class Facts:
     loaded: Optional[Loaded] = None
     ucx: Optional[Ucx] = None
     nvml: Optional[Nvml] = None
+    cuda: Optional[CudaDevices] = None
     other_pythons: List[OtherPython] = field(default_factory=list)
     other_ucxs: List[OtherUcx] = field(default_factory=list)
     # The file in the working directory that `import` would give, by the module's name.
@@ -137,6 +140,17 @@ class Facts:
             if variable in settings:
                 return f"{variable}={settings[variable]} in {path}"
         return None
+
+
+class Demands(NamedTuple):
+    """What the user wants the check to fail without."""
+
+    # Any of these, for host memory.
+    transports: Sequence[str] = ()
+    # In bytes a second.
+    bandwidth: Optional[float] = None
+    gpu: bool = False
+    cuda_ipc: bool = False
 
 
 class TransferFacts(NamedTuple):

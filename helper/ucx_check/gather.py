@@ -42,6 +42,7 @@ def host(asked: Sequence[Binding], environ: Mapping[str, str]) -> Facts:
             f"{state.parents[2].name}:{state.parent.name}": _port_state(state)
             for state in sorted(RDMA_DEVICES.glob("*/ports/*/state"))
         },
+        port_rates=addresses.port_rates(),
         locked_memory=_limit(resource.RLIMIT_MEMLOCK),
         open_files=_limit(resource.RLIMIT_NOFILE),
         interfaces=addresses.interfaces(environ.get("UCX_NET_DEVICES", "")),
@@ -167,3 +168,11 @@ def nvml(worker: Worker, patience: float) -> Nvml:
     except WorkerFailure as failure:
         found.failure = str(failure)
     return found
+
+
+def cuda(worker: Worker, patience: float) -> protocol.CudaDevices:
+    """After `nvml`, from the same worker."""
+    try:
+        return worker.answer(protocol.CudaDevices, patience)
+    except WorkerFailure as failure:
+        return protocol.CudaDevices([], failure=str(failure))

@@ -4,15 +4,19 @@ import argparse
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence, Union
 
-from . import __version__, transports
+from . import __version__, rates, transports
 from .bindings import BINDINGS, UCX_PY, Binding
+from .facts import Demands
+from .protocol import CUDA, HOST, MEMORIES
 
 LONGEST_TIMEOUT = 86400
 DEFAULT_ROUNDS, MOST_ROUNDS = 8, 1000
-CHECK_TIMEOUT, BENCH_TIMEOUT = 60.0, 57.0
+# On a GPU, each sample starts CUDA anew.
+CHECK_TIMEOUT, BENCH_TIMEOUT, GPU_BENCH_TIMEOUT = 60.0, 57.0, 240.0
 DASK_PORT = ":8786"
 PLOT_FILE = "ucx-py-bench.png"
 
@@ -22,12 +26,13 @@ class Options(NamedTuple):
     json: bool
     bindings: List[Binding]
     timeout: float
-    require_transport: List[str]
+    demands: Demands
     first_imports: List[str]
     no_transfer: bool
     shared_dir: Optional[Path]
     local: bool
     rounds: int
+    memory: str
     tries: List[Dict[str, str]]
     plot: Optional[Path]
     # An address, or a file that holds one.
@@ -59,6 +64,18 @@ def transport_names(text: str) -> List[str]:
             known = ", ".join(sorted(transports.NAMES))
             raise argparse.ArgumentTypeError(f"{name!r} is no transport. Choose from {known}")
     return names
+
+
+def rate(text: str) -> float:
+    try:
+        return rates.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
+
+
+def memory_name(text: str) -> str:
+    name = text.strip().lower()
+    return {"gpu": CUDA, "cpu": HOST}.get(name, name)
 
 
 def module_names(text: str) -> List[str]:
@@ -117,7 +134,8 @@ def _parser() -> argparse.ArgumentParser:
         "--timeout",
         type=seconds,
         metavar="SECONDS",
-        help=f"end within this time (default: {CHECK_TIMEOUT:.0f}; {BENCH_TIMEOUT:.0f} for bench)",
+        help=f"end within this time (default: {CHECK_TIMEOUT:.0f}; {BENCH_TIMEOUT:.0f} for "
+        f"bench, and {GPU_BENCH_TIMEOUT:.0f} on GPU memory)",
     )
     add(
         "--require-transport",
@@ -125,7 +143,25 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="NAME",
-        help="fail unless the data takes this transport, such as ib, rc, dc or shm, and not TCP",
+        help="fail unless the data takes this transport, such as ib, rc or shm; or cuda_ipc, "
+        "for GPU memory",
+    )
+    # Scripts may have these from when they stood for no other option.
+    shortened = ["--require-"[:length] for length in range(4, 11)]
+    add(
+        *shortened,
+        dest="require_transport",
+        type=transport_names,
+        action="extend",
+        help=argparse.SUPPRESS,
+    )
+    add("--s", dest="shared_dir", type=path, help=argparse.SUPPRESS)
+    add("--require-gpu", action="store_true", help="fail unless data moves from GPU memory")
+    add(
+        "--min-bandwidth",
+        type=rate,
+        metavar="RATE",
+        help=f"fail if a link is slower than this, such as {rates.EXAMPLES}",
     )
     add(
         "--with",
@@ -169,6 +205,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help=f"the most rounds to run, as the timeout allows (default: {DEFAULT_ROUNDS})",
     )
+    add("--memory", type=memory_name, choices=MEMORIES, help="where the data lies (default: host)")
     add(
         "--try",
         dest="tries",
@@ -203,20 +240,43 @@ def _vet_plot(parser: argparse.ArgumentParser, plot: Path) -> None:
         parser.error(f"--plot: cannot write in {plot.parent}. Give another directory.")
 
 
+def _with_units_joined(words: Sequence[str]) -> List[str]:
+    """The shell splits a rate such as 10 GB/s, unless it is quoted."""
+    joined: List[str] = []
+    for word in words:
+        if joined and joined[-1][-1:].isdigit() and re.fullmatch(rates.UNIT, word, re.IGNORECASE):
+            joined[-1] += word
+        else:
+            joined.append(word)
+    return joined
+
+
+def _demands(given: argparse.Namespace) -> Demands:
+    names, gpu, bandwidth = map(
+        vars(given).pop, ("require_transport", "require_gpu", "min_bandwidth")
+    )
+    ipc = transports.CUDA_IPC in names
+    for_host = [name for name in names if name != transports.CUDA_IPC]
+    return Demands(for_host, bandwidth, gpu or ipc or given.memory == CUDA, ipc)
+
+
 def parse(argv: Optional[Sequence[str]]) -> Options:
     parser = _parser()
-    given = parser.parse_args(argv)
+    given = parser.parse_args(_with_units_joined(sys.argv[1:] if argv is None else argv))
+    given.demands = _demands(given)
     bench = given.command == "bench"
     if given.scheduler and (given.command != "dask" or given.no_transfer):
         parser.error("a scheduler is examined by `ucx-py-check dask`, without --no-transfer.")
-    if given.no_transfer and (bench or given.require_transport):
-        parser.error("bench and --require-transport move data. Leave out --no-transfer.")
-    if not bench and (given.rounds or given.tries or given.plot):
-        parser.error("--rounds, --try and --plot belong to `ucx-py-check bench`.")
+    if given.no_transfer and (bench or any(given.demands)):
+        parser.error("bench, --min-bandwidth and --require-* move data. Leave out --no-transfer.")
+    if not bench and (given.rounds or given.tries or given.plot or given.memory):
+        parser.error("--rounds, --memory, --try and --plot belong to `ucx-py-check bench`.")
     if given.plot:
         _vet_plot(parser, given.plot)
     binding = vars(given).pop("binding")
     given.bindings = [BINDINGS[binding]] if binding else list(BINDINGS.values())
-    given.timeout = given.timeout or (BENCH_TIMEOUT if bench else CHECK_TIMEOUT)
+    given.memory = given.memory or HOST
+    bench_timeout = GPU_BENCH_TIMEOUT if given.memory == CUDA else BENCH_TIMEOUT
+    given.timeout = given.timeout or (bench_timeout if bench else CHECK_TIMEOUT)
     given.rounds = given.rounds or DEFAULT_ROUNDS
     return Options(**vars(given))

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Mapping, Optional, Type
 
 from .protocol import Raised, T, decode
-from .ucx_log import ABOUT_UNUSED, PREFIX
+from .ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
 
 WORKER = str(Path(__file__).with_name("worker") / "__main__.py")
 LOG_LINES_SHOWN = 6
@@ -110,7 +110,7 @@ class Worker:
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
     def _failure(self, cause: str) -> WorkerFailure:
-        lines = self.printed().splitlines()
+        lines = [line for line in self.printed().splitlines() if not TABLE_LINE.match(line)]
         # Unused variables are reported apart, without those that the binding itself sets.
         log = [line for line in lines if not ABOUT_UNUSED.search(line)][-LOG_LINES_SHOWN:]
         return WorkerFailure("\n".join([cause, *("  | " + PREFIX.sub("", line) for line in log)]))

@@ -8,8 +8,13 @@ from typing import Any, Dict, List, Optional, Tuple, Type, TypeVar, Union
 T = TypeVar("T")
 # Of an echo. UCX has different protocols for short, medium and long messages.
 MESSAGE_SIZES = (8, 4096, 1 << 20)
-# Message sizes, each with its number of round trips.
+# Message sizes, each with its number of messages.
 Plan = List[Tuple[int, int]]
+# What the two ends of a link can do. Tasks of other releases know a move by its place here.
+MOVES = ECHO, PING, PUSH, PULL, BURST, WAIT = "echo", "ping", "push", "pull", "burst", "wait"
+MEMORIES = HOST, CUDA = "host", "cuda"
+# The GPU driver's word for a job that was given no GPU.
+NO_DEVICE = "CUDA_ERROR_NO_DEVICE"
 
 
 def decode(kind: Type[T], value: object) -> T:
@@ -82,7 +87,7 @@ class PluginErrors:
     errors: Dict[str, str]
 
 
-# The role `gpus`: two answers.
+# The role `gpus`: three answers.
 
 
 @dataclass
@@ -97,6 +102,17 @@ class Gpus:
     has_driver: bool
 
 
+@dataclass
+class CudaDevices:
+    """Those that the driver shows to the job."""
+
+    names: List[str]
+    # Whether one of them serves a single process at a time.
+    exclusive: bool = False
+    # The driver's, or the loader's if there is no driver.
+    failure: str = ""
+
+
 # The roles `listen` and `send`.
 
 
@@ -104,9 +120,11 @@ class Gpus:
 class Traffic:
     binding: str
     secret: str
-    plan: Plan
     # Modules to import ahead of the binding.
     first: List[str]
+    memory: str
+    # Whether to give way to other processes while it waits.
+    yields: bool
 
 
 @dataclass
@@ -123,11 +141,20 @@ class Started:
 class Connect:
     address: str
     port: int
+    # The listener of the first release only echoes each of MESSAGE_SIZES once.
+    takes_orders: bool
+
+
+@dataclass
+class Moves:
+    """An echo is answered with Echoed and EndpointText, and any other kind with Timed."""
+
+    kind: str
+    plan: Plan
 
 
 @dataclass
 class Echoed:
-    bytes: int
     # None if the kernel does not count.
     tcp_bytes: Optional[int]
 
@@ -138,18 +165,13 @@ class EndpointText:
 
 
 @dataclass
-class Sample:
-    pass
-
-
-@dataclass
 class Timed:
-    # One way, for each size of the plan.
+    # For each size of the plan.
     seconds: List[float]
 
 
 @dataclass
 class Raised:
-    """Stands in for any answer."""
+    """Stands in for any answer, so no other may have this key."""
 
     error: str

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Dict, Iterable, List, Optional, Union
 
+from .protocol import CUDA, CudaDevices
 from .record import BuiltUcx
 
 OK, UNKNOWN, WARN, FAIL = "ok", "unknown", "warn", "fail"
 NAME_WIDTH, VERDICT_WIDTH = 15, 9
 MOST_NAMES = 8
+# Why a GPU that works may refuse a process, in the driver's words.
+BUSY, FULL = "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_OUT_OF_MEMORY"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,60 @@ class PeerTransfer(Transfer):
 
 
 @dataclass
+class Speed:
+    # One way, in seconds.
+    latency: float
+    # In bytes a second.
+    to_peer: float
+    from_peer: float
+    tries: int = 1
+
+
+@dataclass
+class LinkSpeed:
+    sender: str
+    peer: str
+    transports: Optional[List[str]] = None
+    # As the slower of its two ports states it.
+    port_bytes_per_second: Optional[float] = None
+    # Of its slower direction. None, as is `speed`, if it was not timed.
+    bytes_per_second: Optional[float] = None
+    speed: Optional[Speed] = None
+    error: Optional[str] = None
+
+    def record(self, speed: Optional[Speed], error: Optional[str] = None) -> None:
+        self.error = error
+        if speed:
+            self.speed, self.bytes_per_second = speed, min(speed.to_peer, speed.from_peer)
+
+
+@dataclass
+class GpuEcho:
+    """From GPU memory. Within a node, the peer is the sender."""
+
+    sender: str
+    peer: str
+    error: Optional[str] = None
+    peer_memory: str = CUDA
+    bytes: int = 0
+    # Of the largest message. None if it cannot be told.
+    route: Optional[str] = None
+    transports: Optional[List[str]] = None
+    # One way, for a message of `timed_bytes`.
+    seconds: Optional[float] = None
+    timed_bytes: int = 0
+    # What the check had to set for it, and the error without that.
+    settings: Dict[str, str] = field(default_factory=dict)
+    uncured: Optional[str] = None
+    # The user's variables without which it took a direct route, and its rate then.
+    culprits: List[str] = field(default_factory=list)
+    cured_bytes_per_second: Optional[float] = None
+
+    def hindrance(self) -> Optional[str]:
+        return next((cause for cause in (BUSY, FULL) if cause in (self.error or "")), None)
+
+
+@dataclass
 class Report:
     """Its fields are the keys of --json."""
 
@@ -67,6 +124,10 @@ class Report:
     config_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
     ucx_info: Optional[str] = None
     binding_settings: Dict[str, str] = field(default_factory=dict)
+    port_rates: Dict[str, float] = field(default_factory=dict)
+    links: List[LinkSpeed] = field(default_factory=list)
+    cuda: Optional[CudaDevices] = None
+    gpu_echoes: List[GpuEcho] = field(default_factory=list)
 
     def file_settings(self) -> Dict[str, str]:
         """Those of the ucx.conf files that no variable overrides."""

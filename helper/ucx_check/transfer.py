@@ -7,16 +7,19 @@ import os
 import re
 import time
 from dataclasses import replace
-from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
+from typing import Callable, Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from . import protocol, transports, ucx_log
 from .addresses import own_addresses, to_try_within_host
 from .bindings import Binding
 from .process import Worker, WorkerFailure
+from .protocol import CUDA, ECHO, HOST, MESSAGE_SIZES
 from .report import Transfer
 
 # The seconds that an address gets while others are still to be tried.
 PATIENCE = 10.0
+# Sent to another node first, so that the echo can be cut down to what a slow link can carry.
+TRIAL_SIZES, GROWTH, LONGEST_ECHO = (16 << 10, 64 << 10, 256 << 10), 4, 4.0
 # All that UCX does about headers newer than itself is to print this.
 NEWER_HEADERS = re.compile(r"version is incompatible[:,] required\D+(\d+\.\d+)")
 
@@ -31,21 +34,30 @@ class Terms(NamedTuple):
     binding: Binding
     deadline: float
     environ: Mapping[str, str]
-    # Message sizes, each with the round trips that `Link.time` makes.
-    plan: Sequence[Tuple[int, int]] = ()
     # Modules that the workers import ahead of the binding.
     first_imports: Sequence[str] = ()
     # Those of ucx.conf that are in force. UCX warns of an unused one only in the environment.
     file_settings: Mapping[str, str] = {}
+    # The sender's, and the listener's.
+    memory: str = HOST
+    listeners_memory: str = HOST
+    listeners_settings: Mapping[str, str] = {}
+    # Whether a worker gives way to other processes while it waits. A job's do not.
+    yields: bool = True
 
     def start(self, role: str, secret: str) -> Worker:
-        environ = self.environ
         # The listener keeps the user's log settings, since those can stop a job too.
+        environ, memory = {**self.environ, **self.listeners_settings}, self.listeners_memory
         if role == "send":
-            environ = {**self.file_settings, **environ, **ucx_log.AUDIBLE}
+            environ, memory = (
+                {**self.file_settings, **self.environ, **ucx_log.AUDIBLE},
+                self.memory,
+            )
+            if memory == CUDA:
+                environ["UCX_PROTO_INFO"] = "y"
         worker = Worker(role, self.deadline, environ)
-        plan, first = list(self.plan), list(self.first_imports)
-        worker.tell(protocol.Traffic(self.binding.module, secret, plan, first))
+        first = list(self.first_imports)
+        worker.tell(protocol.Traffic(self.binding.module, secret, first, memory, self.yields))
         return worker
 
 
@@ -69,6 +81,7 @@ class Listener(contextlib.ExitStack):
 class RemoteListener(NamedTuple):
     port: int
     secret: str
+    takes_orders: bool = True
 
 
 class Link(contextlib.ExitStack):
@@ -76,75 +89,108 @@ class Link(contextlib.ExitStack):
 
     def __init__(self, terms: Terms, remote: Optional[RemoteListener] = None) -> None:
         super().__init__()
-        self._terms = terms
+        self._terms, self._remote = terms, remote
+        # Of what it is asked next. The workers live until that of the terms.
+        self.deadline = terms.deadline
+        # After an echo from GPU memory, if it can be told.
+        self.gpu_route: Optional[str] = None
+        self._listener = remote or self.enter_context(Listener(terms))
         # The sender comes last, once it is connected.
-        self._workers: List[Worker] = []
-        self._listener: Union[Listener, RemoteListener]
-        if remote:
-            self._listener = remote
-        else:
-            self._listener = listener = self.enter_context(Listener(terms))
-            self._workers.append(listener.worker)
+        self._workers = [self._listener.worker] if isinstance(self._listener, Listener) else []
 
-    def echo(self, addresses: Sequence[str], patience: float = math.inf) -> Transfer:
+    def _time_left(self) -> float:
+        return max(0.0, self.deadline - time.monotonic())
+
+    def _told(self, failure: WorkerFailure) -> str:
+        """A listener that has died knows the cause better."""
+        if isinstance(self._listener, Listener) and self._listener.worker.has_news():
+            try:
+                self._listener.worker.answer(protocol.Started)
+            except WorkerFailure as listeners:
+                return f"{failure}\nThe listener: {listeners}"
+        return str(failure)
+
+    def _echoed(
+        self, sender: Worker, sizes: Sequence[int], patience: float
+    ) -> Tuple[Optional[int], str]:
+        """The bytes that came over TCP, and UCX's text about the endpoint."""
+        sender.tell(protocol.Moves(ECHO, [(size, 0) for size in sizes]))
+        tcp_bytes = sender.answer(protocol.Echoed, min(patience, self._time_left())).tcp_bytes
+        try:
+            return tcp_bytes, sender.answer(protocol.EndpointText, PATIENCE).text
+        except WorkerFailure:
+            return tcp_bytes, ""  # The data has arrived all the same.
+
+    def _sizes(self, sender: Worker, patience: float) -> Sequence[int]:
+        if self._remote and self._remote.takes_orders:
+            self._echoed(sender, MESSAGE_SIZES[:1], patience)  # Connecting takes time too.
+            for size in TRIAL_SIZES:
+                started, affordable = time.monotonic(), min(LONGEST_ECHO, self._time_left() / 4)
+                self._echoed(sender, [size], patience)
+                if (time.monotonic() - started) * GROWTH > affordable:
+                    return (*MESSAGE_SIZES[:-1], size)
+        return MESSAGE_SIZES
+
+    def _echo(self, sender: Worker, address: str, patience: float) -> Transfer:
+        # A slow start is not held against the address.
+        sender.answer(protocol.Started, self._time_left())
+        sizes = self._sizes(sender, patience)
+        tcp_bytes, text = self._echoed(sender, sizes, patience)
+        printed = sender.printed()
+        if self._terms.memory == CUDA:
+            self.gpu_route, used = transports.used_by_gpu(text, printed, sizes[-1], tcp_bytes)
+        else:
+            used = transports.used(text, sizes, tcp_bytes)
+        headers = NEWER_HEADERS.search(printed)
+        return Transfer(
+            address,
+            sum(sizes),
+            tcp_bytes,
+            used,
+            newer_headers=headers[1] if headers else None,
+            warnings=ucx_log.warnings(printed, [*self._terms.environ, *self._terms.file_settings]),
+        )
+
+    def echo(self, addresses: Sequence[str]) -> Transfer:
         """Connect through the first address that works, and verify an echo of each size."""
-        failures, users = [], [*self._terms.environ, *self._terms.file_settings]
+        failures, takes_orders = [], not self._remote or self._remote.takes_orders
         for address in addresses:
             with contextlib.ExitStack() as attempt:
                 # Started ahead of the wait for the port, so that both ends import at once.
                 sender = attempt.enter_context(self._terms.start("send", self._listener.secret))
-                sender.tell(protocol.Connect(address, self._listener.port))
-                half = max(0.0, self._terms.deadline - time.monotonic()) / 2
-                limit = patience if address == addresses[-1] else min(PATIENCE, half)
+                sender.tell(protocol.Connect(address, self._listener.port, takes_orders))
+                is_last = address == addresses[-1]
+                patience = math.inf if is_last else min(PATIENCE, self._time_left() / 2)
                 try:
-                    moved = _await_echo(sender, address, limit, users)
+                    moved = self._echo(sender, address, patience)
                 except WorkerFailure as failure:
-                    failures.append(f"through {address}: {failure}")
+                    failures.append(f"through {address}: {self._told(failure)}")
                     continue
                 self.push(attempt.pop_all())
                 self._workers.append(sender)
                 return moved
         raise TransferFailure("\n".join(failures))
 
-    def time(self, patience: float) -> List[float]:
-        """After `echo`: the one-way seconds of each size of the plan."""
+    def time(self, move: str, plan: Sequence[Tuple[int, int]]) -> List[float]:
+        """After `echo`: a figure for each size. `worker.moves.Leader` says what each move's is."""
+        sender = self._workers[-1]
+        sender.tell(protocol.Moves(move, list(plan)))
+        try:
+            return sender.answer(protocol.Timed, self._time_left()).seconds
+        except WorkerFailure as failure:
+            raise TransferFailure(self._told(failure)) from None
+
+    @contextlib.contextmanager
+    def awake(self) -> Iterator[None]:
+        """Afterwards its workers are stopped, or one that polls would take a core."""
         for worker in self._workers:
             worker.resume()
-        sender = self._workers[-1]
-        sender.tell(protocol.Sample())
-        try:
-            seconds = sender.answer(protocol.Timed, patience).seconds
-        except WorkerFailure as failure:
-            raise TransferFailure(str(failure)) from None
-        # Stopped, or one that polls would take a core from whatever is timed next.
+        yield
         for worker in self._workers:
             worker.pause()
-        return seconds
 
     def resident_bytes(self) -> int:
         return sum(worker.resident_bytes() for worker in self._workers)
-
-
-def _await_echo(
-    sender: Worker, address: str, patience: float, users_variables: Sequence[str]
-) -> Transfer:
-    sender.answer(protocol.Started)  # A slow start is not held against the address.
-    echoed = sender.answer(protocol.Echoed, patience)
-    try:
-        text = sender.answer(protocol.EndpointText, PATIENCE).text
-    except WorkerFailure:
-        text = ""  # The data has arrived all the same.
-    used = transports.used(text, protocol.MESSAGE_SIZES, echoed.tcp_bytes)
-    printed = sender.printed()
-    headers = NEWER_HEADERS.search(printed)
-    return Transfer(
-        address,
-        echoed.bytes,
-        echoed.tcp_bytes,
-        used,
-        newer_headers=headers[1] if headers else None,
-        warnings=ucx_log.warnings(printed, users_variables),
-    )
 
 
 def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str]:
@@ -154,31 +200,47 @@ def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str
     return {name: "y"} if needed else {}
 
 
-def echo_within_host(terms: Terms, ucx_version: str) -> Transfer:
+def link_within_host(
+    terms: Terms, ucx_version: str, held: contextlib.ExitStack
+) -> Tuple[Link, Transfer]:
+    """After its echo. It stays open as long as `held`."""
     addresses = to_try_within_host(own_addresses(terms.environ.get("UCX_NET_DEVICES", "")))
     cure = loopback_cure(ucx_version, terms.environ)
-    first_deadline = (time.monotonic() + terms.deadline) / 2 if cure else terms.deadline
+    link = held.enter_context(Link(terms))
+    if cure:
+        link.deadline = (time.monotonic() + terms.deadline) / 2
     try:
-        with Link(terms._replace(deadline=first_deadline)) as link:
-            return link.echo(addresses)
+        return link, link.echo(addresses)
     except TransferFailure:
+        link.close()
         if not cure:
             raise
-    with Link(terms._replace(environ={**terms.environ, **cure})) as link:
-        return replace(link.echo(addresses), settings=cure)
+    finally:
+        link.deadline = terms.deadline
+    link = held.enter_context(Link(terms._replace(environ={**terms.environ, **cure})))
+    return link, replace(link.echo(addresses), settings=cure)
 
 
-def culprits(terms: Terms, ucx_version: str) -> List[str]:
-    """After a failure: variables of the user's without which data does move, as time allows."""
+def echo_within_host(terms: Terms, ucx_version: str) -> Transfer:
+    with contextlib.ExitStack() as held:
+        return link_within_host(terms, ucx_version, held)[1]
+
+
+def moves_data(ucx_version: str, terms: Terms) -> bool:
+    deadline = min(terms.deadline, time.monotonic() + PATIENCE)
+    try:
+        echo_within_host(terms._replace(deadline=deadline), ucx_version)
+    except TransferFailure:
+        return False
+    return True
+
+
+def culprits(terms: Terms, works: Callable[[Terms], bool]) -> List[str]:
+    """After a failure: variables of the user's without which it works, as time allows."""
 
     def works_without(names: Sequence[str]) -> bool:
         environ = {name: value for name, value in terms.environ.items() if name not in names}
-        deadline = min(terms.deadline, time.monotonic() + PATIENCE)
-        try:
-            echo_within_host(terms._replace(environ=environ, deadline=deadline), ucx_version)
-        except TransferFailure:
-            return False
-        return True
+        return works(terms._replace(environ=environ))
 
     def narrowed(suspects: List[str]) -> List[str]:
         """Where it takes two to fail, either half cures it."""

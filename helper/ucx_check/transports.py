@@ -4,12 +4,14 @@ A transport is written as UCX does, with its device: rc_mlx5/mlx5_0:1.
 """
 
 import re
-from typing import Iterable, List, Optional, Sequence
+from typing import Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
 # What each name of --require-transport stands for. `rc` also stands for every `rc_*`.
 _RDMA = ("rc", "dc", "ud", "srd")
 _SHARED_MEMORY = ("posix", "sysv", "cma", "knem", "xpmem")
-_EXACT = ("tcp", "ugni", "rc_verbs", "rc_mlx5", "dc_mlx5", "ud_verbs", "ud_mlx5")
+_EXACT = ("tcp", "ugni", "rc_verbs", "rc_mlx5", "dc_mlx5", "ud_verbs", "ud_mlx5", "cuda_ipc")
+# How GPU memory can travel.
+CUDA_IPC, GPUDIRECT_RDMA, HOST_COPY = "cuda_ipc", "gpudirect_rdma", "host_copy"
 NAMES = {
     **dict.fromkeys(("ib", "infiniband", "roce", "rdma", "verbs"), _RDMA),
     **dict.fromkeys(("shm", "sm"), _SHARED_MEMORY),
@@ -26,10 +28,17 @@ LANE = re.compile(r"lane\[\d+\]:\s*\d+:(\w+/\S+?)(?:\.\d+)?\s+md\[\d+\](.*)")
 DATA_ROLE = re.compile(r"\s(am|am_bw|rma_bw|rkey_ptr|tag_offload)\b")
 # | ucp_context_0 intra-node cfg#3 | tagged message by ucp_tag_send* from host memory |
 # |                        8K..inf | (?) rendezvous ... | 70% on rc_mlx5/mlx5_0:1/path0 and ... |
-TAG_TABLE = re.compile(r"tagged message by ucp_tag_send\* from host memory.*\n((?:.*[|+].*\n?)*)")
-TABLE_ROW = re.compile(r"\|\s*(\d+)([KMG]?)(?:\.\.(\d+|inf)([KMG]?))?\s*\|[^|\n]*\|([^|\n]*)\|")
+TABLE = r"\| {}[^\n]*\n((?:(?!.*cfg).*[|+].*\n?)*)"
+TAG_TABLE = re.compile(TABLE.format(r"tagged message by ucp_tag_send\* from host memory"))
+GPU_TAG_TABLE = re.compile(TABLE.format(r"tagged message by ucp_tag_send\* from cuda"))
+# Only the log has these. UCX makes them once it knows whether it can reach the peer's memory.
+GPU_DATA_TABLE = re.compile(TABLE.format(r"rendezvous data (?:send from|fetch into) cuda"))
+TABLE_ROW = re.compile(r"\|\s*(\d+)([KMG]?)(?:\.\.(\d+|inf)([KMG]?))?\s*\|([^|\n]*)\|([^|\n]*)\|")
+# A row with this mark is a guess at what the peer will choose.
+GUESS = "(?)"
+STAGED = re.compile(r"frag host|copy-in|copy-out")
 TABLE_LANE = re.compile(r"(?<![\w/:.-])\w+/[\w:.-]+")
-# The check sends from host memory.
+# These carry no host memory.
 GPU_LANES = ("cuda", "gdr", "rocm", "ze_")
 # Less than this on a socket is UCX's own talk, and no message of the check's but the shortest.
 LEAST_TCP_PAYLOAD = 4096
@@ -53,15 +62,60 @@ def _bytes(number: str, unit: str) -> float:
     return float(number) * {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}[unit]
 
 
+class Row(NamedTuple):
+    description: str
+    lanes: List[str]
+
+
+def _rows(table: str, sizes: Sequence[int]) -> List[Row]:
+    rows = []
+    for low, low_unit, high, high_unit, description, lanes in TABLE_ROW.findall(table):
+        first = _bytes(low, low_unit)
+        if any(first <= size <= (_bytes(high, high_unit) if high else first) for size in sizes):
+            rows.append(Row(description, TABLE_LANE.findall(lanes)))
+    return rows
+
+
+def _lanes(rows: Iterable[Row]) -> List[str]:
+    return sorted({lane for row in rows for lane in row.lanes})
+
+
+def _data_lanes(endpoint_text: str) -> List[str]:
+    return sorted({lane for lane, roles in LANE.findall(endpoint_text) if DATA_ROLE.search(roles)})
+
+
 def _chosen_by_protocols(endpoint_text: str, sizes: Sequence[int]) -> List[str]:
     """The lanes that UCX's table gives to these sizes. With its old protocols it has none."""
     table = TAG_TABLE.search(endpoint_text)
-    chosen = set()
-    for low, low_unit, high, high_unit, lanes in TABLE_ROW.findall(table[1] if table else ""):
-        first = _bytes(low, low_unit)
-        if any(first <= size <= (_bytes(high, high_unit) if high else first) for size in sizes):
-            chosen.update(TABLE_LANE.findall(lanes))
-    return sorted(chosen)
+    return _lanes(_rows(table[1], sizes)) if table else []
+
+
+def used_by_gpu(
+    endpoint_text: str, log: str, size: int, tcp_bytes: Optional[int]
+) -> Tuple[Optional[str], Optional[List[str]]]:
+    """The route and the transports of a message from GPU memory. None if it cannot be told.
+
+    The endpoint's table says cuda_ipc even for two GPUs that cannot reach each other. So the
+    kernel's count of bytes comes first, and then the tables in the log.
+    """
+    lanes = _data_lanes(endpoint_text)
+    if (tcp_bytes or 0) >= size:
+        return HOST_COPY, matching("tcp", lanes) or ["tcp"]
+    guessed = _rows("".join(GPU_TAG_TABLE.findall(endpoint_text)), [size])
+    decided = _rows("".join(GPU_DATA_TABLE.findall(log)), [size])
+    rows = [row for row in decided if GUESS not in row.description] or guessed
+    if not rows:
+        # With the old protocols. Past TCP, the only lane that is left must have carried it.
+        others = [lane for lane in lanes if not matching("tcp", [lane])]
+        only_ipc = tcp_bytes is not None and others and others == matching(CUDA_IPC, others)
+        return (CUDA_IPC, others) if only_ipc else (None, None)
+    chosen = _lanes(rows)
+    if not any(STAGED.search(row.description) for row in rows):
+        if matching(CUDA_IPC, chosen) == chosen:
+            return CUDA_IPC, chosen
+        if len(matching("ib", chosen) + matching(CUDA_IPC, chosen)) == len(chosen):
+            return GPUDIRECT_RDMA, chosen
+    return HOST_COPY, chosen
 
 
 def used(
@@ -73,9 +127,7 @@ def used(
     had a share, and UCX's table of protocols names the other lanes, where it has one.
     """
     payload = sum(sizes)
-    lanes = sorted(
-        {lane for lane, roles in LANE.findall(endpoint_text) if DATA_ROLE.search(roles)}
-    )
+    lanes = _data_lanes(endpoint_text)
     tcp = matching("tcp", lanes)
     others = [lane for lane in lanes if lane not in tcp and not lane.startswith(GPU_LANES)]
     if chosen := _chosen_by_protocols(endpoint_text, sizes):

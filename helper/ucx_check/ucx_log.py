@@ -17,6 +17,8 @@ AUDIBLE = {
 # [1798316289.853284] [node1:21282:0]    ucp_context.c:735  UCX  WARN  transport 'rc' is not ...
 LINE = re.compile(r"\bUCX\s+(?:WARN|ERROR)\s+(.*\S)")
 PREFIX = re.compile(r"^\[[\d.]+\] \[.*?\]\s+\S+:\d+\s+(?=UCX )")
+# A line of the tables that UCX_PROTO_INFO prints.
+TABLE_LINE = re.compile(r"^\[[\d.]+\] \[.*?\][^|+]*[|+][ -]")
 UNUSED = re.compile(r"unused env\w* variables?: ")
 ABOUT_UNUSED = re.compile(rf"{UNUSED.pattern}|UCX_WARN_UNUSED_ENV_VARS")
 UNUSED_NAME = re.compile(r"(UCX_\w+)( \(maybe: [^)]*\))?")

@@ -18,29 +18,6 @@ from ucx_check.nodes import launchers
 TIMEOUT = "--timeout=12"
 
 
-@pytest.fixture
-def shared(cluster, tmp_path):
-    """The directory that the nodes share. Every test must leave it empty, and no process."""
-    directory = tmp_path / "shared dir"
-    directory.mkdir()
-    cluster.wait_until_idle()
-    yield directory
-    assert list(directory.iterdir()) == []
-    assert cluster.processes("ucx.check") == ""
-
-
-@pytest.fixture
-def srun(cluster, shared, binding):
-    def run(*arguments, options="-N2", script='exec "$@"', built=binding, environ=(), status=0):
-        command = ["srun", *options.split(), "bash", "-c", script, "bash", built.command, "--json"]
-        result = cluster.run(
-            *command, *arguments, cwd=shared, environ=built.env(environ), status=status
-        )
-        return json.loads(result.stdout)
-
-    return run
-
-
 def links(report):
     return [(node["host"], node["transfer"]["peer"]) for node in report["nodes"]]
 
@@ -58,12 +35,19 @@ def test_two_nodes_verify_data_both_ways_and_name_the_transport(srun, either):
         assert node["transfer"]["transports"] == ["tcp/eth0"]
         assert node["transfer"]["tcp_bytes"] >= node["transfer"]["bytes"] > 1 << 20
     assert findings(report, "transport") == "ok: tcp/eth0"
+    assert [(link["sender"], link["peer"]) for link in report["links"]] == links(report)
+    for link in report["links"]:
+        speed = link["speed"]
+        assert link["bytes_per_second"] == min(speed["to_peer"], speed["from_peer"]) > 0
+        assert link["port_bytes_per_second"] == 10e9 / 8 and speed["latency"] > 0
 
 
 def test_each_task_makes_one_transfer_however_many_there_are(srun):
     report = srun(options="-N3 --ntasks-per-node=2")
     hosts = [node for node in NODES for _ in range(2)]
     assert links(report) == list(zip(hosts, hosts[1:] + hosts[:1]))
+    timed = [(link["sender"], link["peer"]) for link in report["links"] if link["speed"]]
+    assert timed == [("node1", "node2"), ("node2", "node3"), ("node3", "node1")]
 
 
 def test_a_fallback_to_tcp_fails_every_task(srun, tmp_path):
@@ -288,7 +272,8 @@ def test_a_task_that_stalls_still_learns_of_the_pass(srun):
 
 def test_a_hangup_clears_up(binding, tmp_path):
     script = '"$0" & until [ -e .ucx*/host.0 ]; do sleep 0.05; done; kill -HUP $!; wait $!'
-    command = ["bash", "-c", script, binding.command]
+    # The tests themselves may run under nohup.
+    command = ["env", "--default-signal=HUP", "bash", "-c", script, binding.command]
     result = isolated(*command, env=binding.env(TASK), cwd=tmp_path, status=1)
     assert "interrupted" in result.stdout and list(tmp_path.iterdir()) == []
 
@@ -310,6 +295,7 @@ def test_a_node_with_the_released_check_takes_part(srun, released, node):
     assert report["ok"] and links(report) == [("node1", "node2"), ("node2", "node1")]
     recorded = {each["host"]: bool(each["built_against"]) for each in report["nodes"]}
     assert recorded == {"node1": node != "node1", "node2": node != "node2"}
+    assert findings(report, "links").startswith("unknown: not timed") == (node == "node2")
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Three nodes in namespaces of their own, with no route out, under a real Slurm."""
+"""Nodes in namespaces of their own, with no route out. Three of them are under a real Slurm."""
 
 import contextlib
 import os
@@ -34,6 +34,15 @@ SlurmdLogFile={0}/slurmd-%n.log
 NodeName=node[1-3] CPUs=4
 PartitionName=all Nodes=ALL Default=YES
 """
+# Its status is that of task 0.
+LAUNCH = """
+count=$1; shift
+for rank in $(seq $((count - 1)) -1 0); do
+  PMI_RANK=$rank PMI_SIZE=$count PMI_JOBID=$$ nsenter --net --uts --mount --ipc --wd="$PWD" \
+    --target "$(cat "$0/node$((rank + 1)).pid")" "$@" &
+done
+wait $!; status=$?; wait; exit $status
+"""
 
 
 class Cluster:
@@ -52,6 +61,22 @@ class Cluster:
     def run(self, *words, node=None, cwd="/", environ=(), **options):
         command = self.command(*words, node=node, cwd=cwd)
         return run(*command, env={**dict(environ), **self.slurm}, **{"timeout": 120, **options})
+
+    def launch(self, count, *command, **options):
+        """A task on each of the first nodes, with no launcher but its variables."""
+        words = ["bash", "-c", LAUNCH, self.directory, count, *command]
+        return self.run(*words, **options)
+
+    @contextlib.contextmanager
+    def throttled(self, node, rate, inward=False):
+        """What the node sends, or else what the switch sends to it."""
+        device, where = (f"to-{node}", None) if inward else ("eth0", node)
+        limit = ["tbf", "rate", rate, "burst", "32k", "latency", "400ms"]
+        self.run("tc", "qdisc", "add", "dev", device, "root", *limit, node=where)
+        try:
+            yield
+        finally:
+            self.run("tc", "qdisc", "delete", "dev", device, "root", node=where)
 
     def processes(self, word):
         """The command lines that hold the word, in this cluster only."""
@@ -72,7 +97,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def started(directory):
+def started(directory, count=3):
     if os.geteuid() != 0:
         pytest.skip("Slurm's daemons run only as root")
     for program in ("slurmctld", "slurmd", "srun", "nsenter", "pgrep"):
@@ -80,7 +105,8 @@ def started(directory):
             lacking(f"{program} (Debian: slurmctld, slurmd, slurm-client and procps)")
     # Every process of the cluster ends with the first of its process namespace.
     private = ["unshare", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc"]
-    script = ["sh", Path(__file__).with_name("cluster.sh"), directory, *NODES]
+    nodes = [f"node{number + 1}" for number in range(count)]
+    script = ["sh", Path(__file__).with_name("cluster.sh"), directory, *nodes]
     command = in_namespace(*private, *script, network="loopback")
     with subprocess.Popen(command, env=BARE_ENV) as holder:
         try:

@@ -45,3 +45,19 @@ def mock_driver(directory, status=0):
     source = Path(__file__).with_name("nvml.c")
     run("cc", "-shared", "-fPIC", source, "-o", directory / "libnvidia-ml.so.1")
     return {"LD_LIBRARY_PATH": directory, "NVML_STATUS": status}
+
+
+def mock_gpus(directory):
+    """The environment in which UCX's own CUDA transports work, on two GPUs."""
+    source = Path(__file__).with_name("cuda_driver.c")
+    run(
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-Wl,-soname,libcuda.so.1",
+        source,
+        "-o",
+        directory / "libcuda.so.1",
+    )
+    # cuda.core warns of each call that the mock lacks.
+    return {**mock_driver(directory), "MOCK_GPU_DIR": directory, "PYTHONWARNINGS": "ignore"}

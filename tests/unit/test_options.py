@@ -4,6 +4,7 @@ import pytest
 import ucx_check
 from ucx_check import options
 from ucx_check.bindings import UCX_PY, UCXX
+from ucx_check.facts import Demands
 
 
 def refusal(capsys, *arguments):
@@ -33,6 +34,11 @@ def test_a_senseless_timeout_is_a_usage_error(capsys, timeout):
         ("--scheduler=node1", "examined by `ucx-py-check dask`"),
         ("dask --scheduler=node1:port", "ucx://node1:8786"),
         ("dask --scheduler=a --scheduler-file=b", "not allowed with"),
+        ("--min-bandwidth=10gbps", "Write Gbit/s or GB/s"),
+        ("--min-bandwidth=1GB/s --no-transfer", "Leave out --no-transfer"),
+        ("--require-gpu --no-transfer", "Leave out --no-transfer"),
+        ("--memory=cuda", "belong to `ucx-py-check bench`"),
+        ("bench --memory=rocm", "cuda"),
         ("bench --rounds=0", "from 1 to"),
         ("bench --try=fast", "NAME=VALUE"),
         ("bench --plot=plot.docx", ".png"),
@@ -67,6 +73,25 @@ def test_a_schedulers_address_as_people_paste_it(typed, meant):
 def test_modules_as_people_list_them():
     given = options.parse(["--with", "import torch, mpi4py.MPI ", "--with=cupy"])
     assert given.first_imports == ["torch", "mpi4py.MPI", "cupy"]
+
+
+@pytest.mark.parametrize(
+    "typed, meant",
+    [
+        ("--min-bandwidth 10 GB/s bench", Demands([], bandwidth=10e9)),
+        ("bench --min-bandwidth=8 Gbit/s", Demands([], bandwidth=1e9)),
+        ("--timeout 10 bench --memory GPU", Demands([], gpu=True)),
+        ("--require-transport ib,cuda_ipc", Demands(["ib"], gpu=True, cuda_ipc=True)),
+    ],
+)
+def test_demands_as_people_type_them(typed, meant):
+    assert options.parse(typed.split()).demands == meant
+
+
+def test_what_was_short_for_an_option_still_is():
+    for end in range(len("--re"), len("--require-transport")):
+        assert options.parse(["--require-transport"[:end], "ib"]).demands.transports == ["ib"]
+    assert options.parse(["--s", "there"]).shared_dir.name == "there"
 
 
 def test_version(capsys):

@@ -4,13 +4,16 @@ import json
 from dataclasses import asdict
 
 import pytest
+from ucx_check.facts import Demands
 from ucx_check.nodes import notes, summary
 from ucx_check.nodes.launchers import Task
 from ucx_check.nodes.meeting import Meeting
-from ucx_check.nodes.notes import Door, Node, Notes, Outcome
-from ucx_check.report import Finding, Report, Transfer
+from ucx_check.nodes.notes import Door, Node, Notes, Outcome, Survey
+from ucx_check.protocol import CudaDevices
+from ucx_check.report import Finding, GpuEcho, Report, Transfer
 
 MOVED = Outcome(Transfer("192.0.2.2", 100, 100, ["tcp/eth0"], None))
+NO_DEMANDS, NOTHING_TIMED = Demands(), Survey()
 
 
 def task(host, outcome=MOVED, *findings, **fields):
@@ -19,8 +22,8 @@ def task(host, outcome=MOVED, *findings, **fields):
     return Notes(host, report, outcome)
 
 
-def combined(*tasks, nodes=(), required=()):
-    return summary.combine(summary.Run(list(tasks), nodes, "/shared"), required)
+def combined(*tasks, nodes=(), demands=NO_DEMANDS, survey=NOTHING_TIMED):
+    return summary.combine(summary.Run(list(tasks), nodes, "/shared", survey=survey), demands)
 
 
 def messages(report, name):
@@ -50,6 +53,26 @@ def test_an_absentee_is_named_by_the_launchers_list_or_else_by_the_others():
     tasks = [task("a", None), Notes(None, None, None)]
     assert "There is no word from b." in combined(*tasks, nodes=["a", "b"]).problems[0]
     assert "The others are on a." in combined(*tasks).problems[0]
+
+
+@pytest.mark.parametrize(
+    "demands, verdict",
+    [(Demands(), "warn"), (Demands(bandwidth=1), "fail"), (Demands(gpu=True), "fail")],
+)
+def test_a_run_whose_first_task_measured_nothing_is_no_silent_pass(demands, verdict):
+    report = combined(task("a"), task("b"), demands=demands, survey=None)
+    assert messages(report, "links") == [f"{verdict}: a (task 0) did not finish timing the links."]
+
+
+def test_a_node_without_the_required_gpu_is_named_once():
+    tasks = [task("a"), task("a", cuda=CudaDevices(["H200"])), task("b"), task("b")]
+    echo = GpuEcho("a", "a", bytes=9, route="cuda_ipc")
+    report = combined(*tasks, demands=Demands(gpu=True), survey=Survey(gpu_echoes=[echo]))
+    assert [text[:22] for text in messages(report, "gpu memory")] == [
+        "ok: [a] 9 bytes echoed",
+        "fail: [b] A GPU is req",
+    ]
+    assert [node.gpu_echoes for node in report.nodes] == [[], [echo], [], []]
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""ucx-py-check bench: times a ping-pong within this node, for each tuning and for the limit."""
+"""ucx-py-check bench: times the binding under each tuning, beside the limit."""

@@ -7,62 +7,88 @@ import textwrap
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Optional
 
+from ..protocol import CUDA
+from ..rates import size_text
 from ..report import Report
-from .results import Advice, Bench, Row
-from .samplers import SIZES
+from .results import Advice, Bench, Cell, Row
 from .tunings import LIMIT
 
-
-def size_text(size: int) -> str:
-    power = (size.bit_length() - 1) // 10
-    return f"{size >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
+NAME_WIDTH = 20
+LAYOUT = f"{{:>7}}  {{:{NAME_WIDTH}}}{{:>12}}{{:>12}}{{:>10}}{{:>8}}"
 
 
 def _settings_text(settings: Dict[str, str]) -> str:
     return " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.items())
 
 
-def _advice(advice: Optional[Advice]) -> List[str]:
-    if advice is None:
-        return ["No advice: too few rounds."]
+def _advice(workload: str, advice: Advice) -> List[str]:
     if not advice.settings:
-        return ["Use no tuning on this node: none gains more than the noise."]
+        return [f"For {workload}, use no tuning: none gains more than the noise."]
     gains = ", ".join(f"{g.speedup:.1f}x at {size_text(g.bytes)}" for g in advice.gains)
-    remarks = [f"Gain: {gains}.", *(f"Price: {price}" for price in advice.prices)]
-    lines = [f"Use on this node: {_settings_text(advice.settings)}"]
-    return lines + [
-        textwrap.fill(r, 96, initial_indent="  ", subsequent_indent="    ") for r in remarks
+    remarks = [
+        f"Gain: {gains or 'less CPU while it waits'}.",
+        *(f"Price: {p}" for p in advice.prices),
     ]
+    # As comments, so that all of it can be pasted.
+    notes = [
+        textwrap.fill(r, 96, initial_indent="  # ", subsequent_indent="  #   ") for r in remarks
+    ]
+    return [f"For {workload}:", f"  export {_settings_text(advice.settings)}", *notes]
+
+
+def _where(bench: Bench) -> str:
+    memory = " from GPU memory" if bench.memory == CUDA else ""
+    if len(bench.nodes) > 1:
+        return f"{memory} between {' and '.join(bench.nodes)}"
+    return f"{memory} on {bench.machine}"
+
+
+def _line(size: str, name: str, cell: Cell, share: Optional[float]) -> str:
+    return LAYOUT.format(
+        size,
+        name,
+        f"{cell.seconds * 1e6:.2f}",
+        f"{cell.bytes_per_second / 1e6:.1f}",
+        "-" if share is None else f"{share:.1%}",
+        "-" if cell.spread is None else f"{cell.spread:.0%}",
+    )
 
 
 def table(bench: Bench) -> str:
-    layout = "{:>7}  {:14}{:>12}{:>12}{:>10}{:>8}"
+    first = bench.results[0]
     lines = [
-        f"One way of a ping-pong on {bench.machine}: the median of {bench.rounds} rounds, "
+        f"One way of a ping-pong{_where(bench)}: the median of {bench.rounds} rounds, "
         "with their middle half as the spread.",
         "",
-        layout.format("size", "settings", "latency us", "MB/s", "of limit", "spread"),
+        LAYOUT.format("size", "settings", "latency us", "MB/s", "of limit", "spread"),
     ]
-    for index, size in enumerate(SIZES):
-        for row in bench.results:
-            cell = row.sizes[index]
-            share, spread = cell.share_of_limit, cell.spread
-            lines.append(
-                layout.format(
-                    size_text(size) if row is bench.results[0] else "",
-                    row.name,
-                    f"{cell.seconds * 1e6:.2f}",
-                    f"{cell.bytes_per_second / 1e6:.1f}",
-                    "-" if share is None else f"{share:.1%}",
-                    "-" if spread is None else f"{spread:.0%}",
-                )
-            )
+    for cells in zip(*(row.sizes for row in bench.results)):
+        for row, cell in zip(bench.results, cells):
+            size = size_text(cell.bytes) if row is first else ""
+            lines.append(_line(size, row.name, cell, cell.share_of_limit))
+    lines += [
+        "",
+        f"{bench.many_messages} messages at once in each direction, and the share of a core that "
+        "a waiting receive takes.",
+        "",
+        LAYOUT.format("size", "settings", "us each", "MB/s", "idle CPU", "spread"),
+    ]
+    for row in bench.results:
+        if row.many:
+            size = size_text(row.many.bytes) if row is first else ""
+            lines.append(_line(size, row.name, row.many, row.waiting_cpu))
     lines.append("")
     for row in bench.results:
         if row.name != LIMIT:
             used = ", ".join(row.transports or ["an unknown transport"])
-            lines.append(f"{row.name:14}over {used}  {_settings_text(row.settings)}".rstrip())
-    return "\n".join([*lines, "", *_advice(bench.recommended)])
+            lines.append(
+                f"{row.name:{NAME_WIDTH}}over {used}  {_settings_text(row.settings)}".rstrip()
+            )
+    if not (bench.recommended and bench.recommended_for_many):
+        return "\n".join([*lines, "", "No advice: too few rounds."])
+    ping_pong = _advice("one message at a time", bench.recommended)
+    many = _advice("many messages at once, as in Dask", bench.recommended_for_many)
+    return "\n".join([*lines, "", *ping_pong, "", *many])
 
 
 def _new_figure() -> Any:
@@ -81,8 +107,9 @@ def _draw(axes: Any, row: Row, value: Callable[[int, float], float]) -> None:
         for pick in (statistics.median, min, max)
     )
     style = {"color": "black", "linestyle": "--"} if row.name == LIMIT else {"marker": "o"}
-    (line,) = axes.plot(SIZES, middle, label=row.name, **style)
-    axes.fill_between(SIZES, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+    sizes = [cell.bytes for cell in row.sizes]
+    (line,) = axes.plot(sizes, middle, label=row.name, **style)
+    axes.fill_between(sizes, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
 
 
 def plot(report: Report, bench: Bench, path: Path) -> None:
@@ -93,12 +120,13 @@ def plot(report: Report, bench: Bench, path: Path) -> None:
         _draw(bandwidth, row, lambda size, seconds: size / seconds / 1e6)
     latency.set(xscale="log", yscale="log", ylabel="one-way latency (µs)")
     bandwidth.set(xscale="log", ylabel="bandwidth (MB/s)")
+    sizes = [cell.bytes for cell in bench.results[0].sizes]
     for axes in (latency, bandwidth):
-        axes.set(xticks=SIZES, xticklabels=[size_text(size) for size in SIZES], xlabel="message")
+        axes.set(xticks=sizes, xticklabels=list(map(size_text, sizes)), xlabel="message")
         axes.minorticks_off()
     bandwidth.legend()
     figure.suptitle(
-        f"{report.binding} {report.binding_version} on UCX {report.ucx_version}, "
-        f"{bench.machine}: median and range of {bench.rounds} rounds"
+        f"{report.binding} {report.binding_version} on UCX {report.ucx_version}"
+        f"{_where(bench)}: median and range of {bench.rounds} rounds"
     )
     figure.savefig(path)

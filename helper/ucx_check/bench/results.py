@@ -2,11 +2,12 @@
 
 import statistics
 from dataclasses import dataclass
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from . import tunings
-from .samplers import SIZES, Sampler
+from .samplers import Sampler
 from .tunings import DEFAULT, LIMIT, Tuning
+from .workloads import Workloads
 
 
 @dataclass
@@ -25,6 +26,10 @@ class Row:
     settings: Dict[str, str]
     transports: Optional[List[str]]
     sizes: List[Cell]
+    # For each of many messages at once. The limit has neither of these.
+    many: Optional[Cell] = None
+    # Of a core, while a receive waits.
+    waiting_cpu: Optional[float] = None
 
 
 @dataclass
@@ -46,7 +51,14 @@ class Bench:
     machine: str
     rounds: int
     results: List[Row]
+    # For a ping-pong.
     recommended: Optional[Advice]
+    recommended_for_many: Optional[Advice]
+    # How many are under way in each direction.
+    many_messages: int
+    memory: str
+    # The one that sent, and the one that answered if that is another.
+    nodes: List[str]
 
 
 def _interquartile_range(times: List[float]) -> float:
@@ -66,25 +78,47 @@ def _cell(size: int, times: List[float], limit: Optional[float]) -> Cell:
     )
 
 
-def rows(samplers: Sequence[Sampler]) -> List[Row]:
+def rows(samplers: Sequence[Sampler], workloads: Workloads) -> List[Row]:
     """The limit's samplers make one row, with the quickest of them at each size."""
+    sizes, ((size_of_many, _),) = [size for size, _ in workloads.ping_pong], workloads.many
     limits = [sampler.by_size for sampler in samplers if sampler.tuning.name == LIMIT]
     quickest = [min(times, key=statistics.median) for times in zip(*limits)]
-    medians: Sequence[Optional[float]] = [*map(statistics.median, quickest)] or [None] * len(SIZES)
+    medians: Sequence[Optional[float]] = [*map(statistics.median, quickest)] or [None] * len(sizes)
 
-    def row(tuning: Tuning, used: Optional[List[str]], samples: List[List[float]]) -> Row:
-        return Row(tuning.name, tuning.settings, used, list(map(_cell, SIZES, samples, medians)))
+    def row(sampler: Sampler) -> Row:
+        cells, tuning = list(map(_cell, sizes, sampler.by_size, medians)), sampler.tuning
+        many = _cell(size_of_many, sampler.of_many, None)
+        return Row(
+            tuning.name, tuning.settings, sampler.transports, cells, many, sampler.waiting_cpu
+        )
 
-    own = [row(s.tuning, s.transports, s.by_size) for s in samplers if s.tuning.name != LIMIT]
-    return [*own, row(Tuning(LIMIT, {}), None, quickest)] if limits else own
+    own = [row(sampler) for sampler in samplers if sampler.tuning.name != LIMIT]
+    limit = Row(LIMIT, {}, None, list(map(_cell, sizes, quickest, medians)))
+    return [*own, limit] if limits else own
 
 
-def advice(samplers: Sequence[Sampler]) -> Advice:
-    samples: Dict[str, tunings.Samples] = {s.tuning.name: s.by_size for s in samplers}
-    best = tunings.recommend([sampler.tuning for sampler in samplers], samples)
+def _advice(best: Tuning, cells: Sequence[Cell], default: Sequence[Cell]) -> Advice:
     gains = [
-        Gain(size, statistics.median(default) / statistics.median(tuned))
-        for size, tuned, default in zip(SIZES, samples[best.name], samples[DEFAULT.name])
-        if tunings.is_faster(tuned, default)
+        Gain(tuned.bytes, plain.seconds / tuned.seconds)
+        for tuned, plain in zip(cells, default)
+        if tunings.is_faster(tuned.samples, plain.samples)
     ]
     return Advice(best.name, best.settings, best.prices, gains)
+
+
+def advice(safe: Sequence[Tuning], rows: Sequence[Row]) -> Tuple[Advice, Advice]:
+    """For a ping-pong, and for many messages."""
+    named = {row.name: row for row in rows}
+    safe = [tuning for tuning in safe if tuning.name in named]
+    sizes = {t.name: named[t.name].sizes for t in safe}
+    many = {t.name: list(filter(None, [named[t.name].many])) for t in safe}
+
+    def samples(cells: Dict[str, List[Cell]]) -> Dict[str, tunings.Samples]:
+        return {name: [cell.samples for cell in each] for name, each in cells.items()}
+
+    for_ping_pong = tunings.recommend(safe, samples(sizes))
+    for_many = tunings.recommend(safe, samples(many))
+    return (
+        _advice(for_ping_pong, sizes[for_ping_pong.name], sizes[DEFAULT.name]),
+        _advice(for_many, many[for_many.name], many[DEFAULT.name]),
+    )

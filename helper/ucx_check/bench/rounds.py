@@ -4,23 +4,34 @@ import contextlib
 import os
 import platform
 import time
-from typing import Callable, Dict, List, Mapping, Optional, Sequence
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence
 
-from .. import libraries
+from .. import gpu_echo, libraries
 from ..bindings import BINDINGS
 from ..diagnosis import Request
+from ..protocol import CUDA, HOST
 from ..report import FAIL, WARN, Finding, Report
-from ..transfer import Terms
-from . import perftest, results, tunings
-from .samplers import FAILURES, BindingSampler, PerftestSampler, Sampler
+from ..transfer import TransferFailure
+from . import perftest, results, tunings, workloads
+from .network import Peer
+from .samplers import BindingSampler, PerftestSampler, Sampler, Stage
 from .tunings import DEFAULT, LIMIT, Tuning
 
 # For the processes that wait. With the 256 MiB of a sample's buffers, it stays under 1 GB.
 MOST_WAITING_BYTES = 500 << 20
 
 
+class Wishes(NamedTuple):
+    """The command line's."""
+
+    tries: Sequence[Dict[str, str]]
+    most_rounds: int
+    memory: str
+    progress: Callable[[str], None]
+
+
 def _note_failure(report: Report, tuning: Tuning, failure: Exception) -> None:
-    remedy = "Its row is left out." if tuning.name == LIMIT else "Do not use that on this node."
+    remedy = "Its row is left out." if tuning.name == LIMIT else "Do not use that here."
     if tuning is DEFAULT:
         remedy = "Check that 1 GB of memory is free."
     found = Finding(
@@ -49,7 +60,7 @@ def _run_rounds(
             progress(f"round {done + 1} of at most {most_rounds}: {row.tuning.name}")
             try:
                 row.rounds.append(row.sample())
-            except FAILURES as failure:
+            except TransferFailure as failure:
                 if time.monotonic() >= deadline:
                     return done
                 _note_failure(report, row.tuning, failure)
@@ -63,50 +74,53 @@ def _run_rounds(
     return most_rounds
 
 
-def _untuned(report: Report, safe: Sequence[Tuning], environ: Mapping[str, str]) -> Dict[str, str]:
-    """The environment of the row `default`."""
+def _untuned(report: Report, environ: Mapping[str, str]) -> Dict[str, str]:
+    """The environment of the row `default`. What the install's import sets still holds in it."""
     assert report.transfer
-    tuned = {name for tuning in safe for name in tuning.settings}
-    for name in sorted(tuned.intersection(environ)):
+    tuned = tunings.tuned_variables(BINDINGS[report.binding])
+    for name in filter(environ.__contains__, tuned):
         message = f"{name} is set, but is one of the tunings."
         report.add(Finding("bench", WARN, message, "The row `default` is measured without it."))
     kept = {name: value for name, value in environ.items() if name not in tuned}
-    # Said outright, since the shm variant would turn it on for every row.
-    return {**kept, "UCX_MM_ERROR_HANDLING": "n", **report.transfer.settings}
+    return {**kept, **report.transfer.settings}
 
 
-def _samplers(report: Report, rows: Sequence[Tuning], terms: Terms) -> List[Sampler]:
+def _stage(report: Report, request: Request, memory: str, peer: Optional[Peer]) -> Stage:
     assert report.transfer
+    environ = _untuned(report, request.worker_environ)
+    terms = request.terms(report)._replace(environ=environ, yields=False)
+    if memory == CUDA:
+        assert report.cuda
+        terms = terms._replace(environ={**environ, **report.gpu_echoes[0].settings})
+        terms = gpu_echo.terms_on_gpu(terms, report.cuda)
     libucp = libraries.named("ucp", report.libraries)[0]
-    limits = [Tuning(LIMIT, choice) for choice in perftest.choices(terms.environ)]
-    return [
-        *(BindingSampler(tuning, terms, report.transfer.address) for tuning in rows),
-        *(PerftestSampler(tuning, terms, libucp) for tuning in limits),
-    ]
+    if peer:
+        return Stage(terms, workloads.fitting(peer.speed), libucp, peer.address, peer)
+    return Stage(terms, workloads.fitting(None), libucp, report.transfer.address)
 
 
 def run(
-    report: Report,
-    request: Request,
-    tries: Sequence[Dict[str, str]],
-    most_rounds: int,
-    progress: Callable[[str], None],
+    report: Report, request: Request, wishes: Wishes, peer: Optional[Peer] = None
 ) -> Optional[results.Bench]:
     """After a check that passed. Failures go into its report."""
     cores = len(os.sched_getaffinity(0))
-    if cores < 2:
+    if cores < 2 and not peer:
         message = "The two ends would share one core, and time the scheduler."
         report.add(Finding("bench", FAIL, message, "Give it two: `srun -n1 -c2`."))
         return None
-    binding = BINDINGS[report.binding]
-    safe = tunings.safe_tunings(binding)
-    tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(tries, 1)]
-    terms = request.terms(report)._replace(environ=_untuned(report, safe, request.worker_environ))
-    rows = _samplers(report, safe + tried, terms)
+    stage = _stage(report, request, wishes.memory, peer)
+    safe = tunings.safe_tunings(stage.terms.binding, within_node=not peer)
+    tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(wishes.tries, 1)]
+    choices = perftest.choices(stage.terms.environ, wishes.memory == HOST and not peer)
+    rows: List[Sampler] = [
+        *(BindingSampler(tuning, stage) for tuning in safe + tried),
+        *(PerftestSampler(Tuning(LIMIT, choice), stage) for choice in choices),
+    ]
     with contextlib.ExitStack() as running:
         for row in rows:
             running.push(row)
-        rounds = _run_rounds(report, rows, most_rounds, request.deadline, progress)
+        rounds = _run_rounds(report, rows, wishes.most_rounds, request.deadline, wishes.progress)
+    wishes.progress("")
 
     enough = rounds >= tunings.FEWEST_ROUNDS
     if report.ok and not enough:
@@ -117,7 +131,15 @@ def run(
         return None
     for row in rows:
         del row.rounds[rounds:]
-    advice = results.advice([row for row in rows if row.tuning in safe]) if enough else None
+    table = results.rows(rows, stage.workloads)
+    for_ping_pong, for_many = results.advice(safe, table) if enough else (None, None)
     return results.Bench(
-        f"{cores} cores, {platform.machine()}", rounds, results.rows(rows), advice
+        machine=f"{cores} cores, {platform.machine()}",
+        rounds=rounds,
+        results=table,
+        recommended=for_ping_pong,
+        recommended_for_many=for_many,
+        many_messages=stage.workloads.many[0][1],
+        memory=wishes.memory,
+        nodes=[report.host, peer.host] if peer else [report.host],
     )

@@ -2,69 +2,106 @@
 
 import contextlib
 import time
-from typing import List, Optional
+from typing import ContextManager, List, NamedTuple, Optional, Protocol
 
-from ..transfer import Link, Terms, TransferFailure
+from ..protocol import BURST, CUDA, PING, WAIT, Plan
+from ..transfer import Link, RemoteListener, Terms
 from . import perftest
 from .tunings import Tuning
+from .workloads import Workloads
 
-# Each size, with the round trips of one sample.
-PLAN = ((8, 200), (1 << 10, 100), (32 << 10, 60), (1 << 20, 30), (8 << 20, 5), (64 << 20, 3))
-# Its round trips are cheap, and a few would not outlast its start-up.
-PERFTEST_PLAN = [(size, count * (20 if size < 1 << 20 else 2)) for size, count in PLAN]
-SIZES = [size for size, _ in PLAN]
 # A sample that hangs must leave time for the others.
 LONGEST_SAMPLE = 20.0
-FAILURES = (perftest.PerftestFailure, TransferFailure)
+
+
+class OtherNode(Protocol):
+    """Runs the far end of a row. Both raise TransferFailure."""
+
+    def listener(self, tuning: Tuning) -> ContextManager[RemoteListener]: ...
+
+    def perftest(self, tuning: Tuning, plan: Plan) -> ContextManager[int]:
+        """Gives the server's port."""
+
+
+class Stage(NamedTuple):
+    """What all rows have in common."""
+
+    terms: Terms
+    workloads: Workloads
+    libucp: str
+    address: str
+    other_node: Optional[OtherNode] = None
 
 
 class Sampler(contextlib.ExitStack):
     """Closing one ends its processes. The next sample starts others."""
 
-    def __init__(self, tuning: Tuning, terms: Terms) -> None:
+    def __init__(self, tuning: Tuning, stage: Stage) -> None:
         super().__init__()
-        self.tuning = tuning
+        self.tuning, self._stage = tuning, stage
         self.rounds: List[List[float]] = []
         self.transports: Optional[List[str]] = None
-        self._terms = terms._replace(environ={**terms.environ, **tuning.settings}, plan=PLAN)
+        # Of a core, while a receive waits.
+        self.waiting_cpu: Optional[float] = None
+        self._terms = stage.terms._replace(environ={**stage.terms.environ, **tuning.settings})
 
     def sample(self) -> List[float]:
-        """The one-way seconds of each size."""
+        """The one-way seconds of each size, and then those of each of many messages, if any."""
         raise NotImplementedError
 
     def resident_bytes(self) -> int:
         """Of the processes that wait for the next round."""
         return 0
 
+    def _deadline(self) -> float:
+        return min(self._terms.deadline, time.monotonic() + LONGEST_SAMPLE)
+
     @property
     def by_size(self) -> List[List[float]]:
-        return [list(times) for times in zip(*self.rounds)]
+        return [list(times) for times in zip(*self.rounds)][: len(self._stage.workloads.ping_pong)]
+
+    @property
+    def of_many(self) -> List[float]:
+        return [times[-1] for times in self.rounds]
 
 
 class PerftestSampler(Sampler):
-    def __init__(self, tuning: Tuning, terms: Terms, libucp: str) -> None:
-        super().__init__(tuning, terms)
-        self._libucp = libucp
-
     def sample(self) -> List[float]:
-        deadline = min(self._terms.deadline, time.monotonic() + LONGEST_SAMPLE)
-        return perftest.measure(self._libucp, PERFTEST_PLAN, deadline, self._terms.environ)
+        stage, plan = self._stage, self._stage.workloads.for_perftest
+        terms = self._terms
+        test = perftest.Test(stage.libucp, plan, terms.memory, self._deadline(), terms.environ)
+        if stage.other_node:
+            with stage.other_node.perftest(self.tuning, plan) as port:
+                return perftest.client(test, stage.address, port)
+        with perftest.server(test) as port:
+            return perftest.client(test, "127.0.0.1", port)
 
 
 class BindingSampler(Sampler):
-    """Its link waits between rounds, since starting CUDA can take longer than a sample."""
+    """On host memory its link waits between rounds, since a start takes longer than a sample."""
 
-    def __init__(self, tuning: Tuning, terms: Terms, address: str) -> None:
-        super().__init__(tuning, terms)
-        self._address = address
-        self._link: Optional[Link] = None
+    _link: Optional[Link] = None
+
+    def _connected(self) -> Link:
+        other_node = self._stage.other_node
+        far = self.enter_context(other_node.listener(self.tuning)) if other_node else None
+        link = self._link = self.enter_context(Link(self._terms, far))
+        self.callback(setattr, self, "_link", None)
+        link.deadline = self._deadline()
+        self.transports = link.echo([self._stage.address]).transports
+        return link
 
     def sample(self) -> List[float]:
-        if not self._link:
-            self._link = self.enter_context(Link(self._terms))
-            self.callback(setattr, self, "_link", None)
-            self.transports = self._link.echo([self._address], LONGEST_SAMPLE).transports
-        return self._link.time(LONGEST_SAMPLE)
+        link, workloads = self._link or self._connected(), self._stage.workloads
+        link.deadline = self._deadline()
+        with link.awake():
+            times = link.time(PING, workloads.ping_pong) + link.time(BURST, workloads.many)
+            if self.waiting_cpu is None:
+                (self.waiting_cpu,) = link.time(WAIT, [(0, 0)])
+        if self._terms.memory == CUDA:
+            # Each process that waited would keep its share of the GPU.
+            self.close()
+        return times
 
     def resident_bytes(self) -> int:
         return self._link.resident_bytes() if self._link else 0

@@ -37,9 +37,16 @@ SHARED_MEMORY = Tuning(
 )
 
 
-def safe_tunings(binding: Binding) -> List[Tuning]:
+def safe_tunings(binding: Binding, within_node: bool = True) -> List[Tuning]:
+    """The cheapest first."""
     modes = [Tuning(*mode) for mode in binding.progress_modes]
+    if not within_node:
+        return [DEFAULT, *modes]
     return [DEFAULT, SHARED_MEMORY, *modes, *map(SHARED_MEMORY.plus, modes)]
+
+
+def tuned_variables(binding: Binding) -> List[str]:
+    return sorted({name for tuning in safe_tunings(binding) for name in tuning.settings})
 
 
 def is_faster(times: Sequence[float], other: Sequence[float]) -> bool:

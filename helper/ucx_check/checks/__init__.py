@@ -8,9 +8,11 @@ from typing import Callable, Iterable, List, Sequence
 from ..facts import Facts, TransferFacts
 from ..report import Finding
 from . import gpu, host, identity, job, network, plugins, settings, traffic
+from .gpu_memory import judge_gpu
+from .links import judge_links
 from .traffic import no_data_moved
 
-__all__ = ["judge", "judge_transfer", "no_data_moved"]
+__all__ = ["judge", "judge_gpu", "judge_links", "judge_transfer", "no_data_moved"]
 
 # In the order of the report.
 NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (

@@ -6,6 +6,7 @@ from typing import Iterator, List
 
 from .. import transports
 from ..facts import Facts
+from ..protocol import NO_DEVICE
 from ..report import OK, UNKNOWN, WARN, Finding
 
 DRIVER_MISMATCH = "NVMLError_LibRmVersionMismatch"
@@ -15,6 +16,8 @@ MISMATCH_REMEDY = "The GPU driver was upgraded while the old one was loaded: reb
 def _with_gpus(facts: Facts, names: List[str]) -> Finding:
     listed = ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
     ucx = facts.ucx
+    if facts.cuda and NO_DEVICE in facts.cuda.failure:
+        return Finding("gpus", OK, f"{listed}, of which this job was given none")
     if not ucx or ucx.usable is None or transports.matching("cuda", ucx.usable):
         return Finding("gpus", OK, listed)
     if "libuct_cuda" in ucx.plugin_errors:
@@ -33,6 +36,8 @@ def gpus(facts: Facts) -> Iterator[Finding]:
         return
     if nvml.gpus and nvml.gpus.names:
         yield _with_gpus(facts, nvml.gpus.names)
+    elif facts.cuda and facts.cuda.names and not nvml.pynvml_files:
+        yield _with_gpus(facts, facts.cuda.names)
     elif nvml.gpus:
         message = "no GPU" if nvml.gpus.has_driver else "no GPU: no NVIDIA driver is loaded"
         yield Finding("gpus", OK, message)

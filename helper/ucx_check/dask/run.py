@@ -73,7 +73,7 @@ def _echo_as_dask_would(report: Report, request: Request, settings: Dict[str, st
     except transfer.TransferFailure as failure:
         report.add(checks.no_echo(settings, str(failure)))
     else:
-        report.add(*checks.echo(TransferFacts(moved, report, "", request.required_transports)))
+        report.add(*checks.echo(TransferFacts(moved, report, "", request.demands.transports)))
 
 
 def _own_cluster(report: Report, found: Dask, request: Request) -> None:

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Dict, List, NamedTuple, Optional, Type
 
+from ..addresses import to_try_within_host
 from ..protocol import T, decode
-from ..report import Report, Transfer
+from ..report import Finding, GpuEcho, LinkSpeed, Report, Transfer
 from .meeting import Meeting
 
 # The first release of the check stops at a key of a report that it does not know.
@@ -22,6 +23,14 @@ class Door:
     secret: str = ""
     # Of the interface of each address.
     mtus: Dict[str, int] = field(default_factory=dict)
+    # Whether the task follows cues, and its listener orders. The first release does neither.
+    takes_orders: bool = False
+
+    def ways_to(self, peer: "Door") -> List[str]:
+        if peer.host == self.host:
+            return to_try_within_host(peer.addresses)
+        # A container bridge has the same address on every node.
+        return [address for address in peer.addresses if address not in self.addresses]
 
 
 @dataclass
@@ -39,6 +48,16 @@ class Outcome:
     # The sender's and the listener's, if they differ.
     mtus: Optional[List[int]] = None
     settings: Dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Survey:
+    """What task 0 had the others measure, once all had echoed."""
+
+    links: List[LinkSpeed] = field(default_factory=list)
+    gpu_echoes: List[GpuEcho] = field(default_factory=list)
+    # Those of `bench`.
+    findings: List[Finding] = field(default_factory=list)
 
 
 class Notes(NamedTuple):
@@ -68,6 +87,10 @@ def post_outcome(meeting: Meeting, outcome: Outcome) -> None:
     meeting.post(f"outcome.{meeting.task.rank}", note)
 
 
+def post_survey(meeting: Meeting, survey: Survey) -> None:
+    meeting.post("survey", asdict(survey))
+
+
 def has_joined(meeting: Meeting, rank: int) -> bool:
     return meeting.has(f"host.{rank}")
 
@@ -79,6 +102,14 @@ def has_finished(meeting: Meeting, rank: int) -> bool:
 def _read(meeting: Meeting, kind: Type[T], name: str) -> Optional[T]:
     content = meeting.read(name)
     return None if content is None else decode(kind, content)
+
+
+def survey_of(meeting: Meeting) -> Optional[Survey]:
+    return _read(meeting, Survey, "survey")
+
+
+def outcome_of(meeting: Meeting, rank: int) -> Optional[Outcome]:
+    return _read(meeting, Outcome, f"outcome.{rank}")
 
 
 def node_of(meeting: Meeting, rank: int) -> Optional[Node]:
@@ -93,5 +124,5 @@ def of_task(meeting: Meeting, rank: int) -> Notes:
     return Notes(
         _read(meeting, str, f"host.{rank}"),
         node.report if node else None,
-        _read(meeting, Outcome, f"outcome.{rank}"),
+        outcome_of(meeting, rank),
     )

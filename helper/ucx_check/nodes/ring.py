@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import List, Optional
 
 from .. import checks, diagnosis
-from ..addresses import interfaces, source_address, to_try_within_host
-from ..transfer import Link, Listener, RemoteListener, Terms, TransferFailure, loopback_cure
+from ..addresses import interfaces, source_address
+from ..transfer import Link, Listener, RemoteListener, TransferFailure, loopback_cure
 from . import notes
 from .meeting import Meeting
 from .notes import Door, Node, Outcome
+from .station import Station
 
 # A task that started earlier reports earlier, and would take a waiting sender for dead.
 SENDERS_SHARE_OF_TIME = 0.6
@@ -25,24 +26,20 @@ def _unequal_mtus(peer: Door, own: Door, addresses: List[str]) -> Optional[List[
     return None
 
 
-def _echo_off(peer: Door, own: Door, terms: Terms) -> Outcome:
-    if peer.host == own.host:
-        addresses, common = to_try_within_host(peer.addresses), []
-    else:
-        # A container bridge has the same address on every node.
-        addresses = [address for address in peer.addresses if address not in own.addresses]
-        common = [address for address in peer.addresses if address in own.addresses]
+def _echo_off(peer: Door, station: Station) -> Outcome:
+    own, addresses = station.door, station.door.ways_to(peer)
+    common = [address for address in peer.addresses if address not in addresses]
     if not addresses:
         return Outcome(error="it has no IPv4 address of its own on an interface that is up")
-    now = time.monotonic()
-    terms = terms._replace(deadline=now + (terms.deadline - now) * SENDERS_SHARE_OF_TIME)
+    far = RemoteListener(peer.port, peer.secret, peer.takes_orders)
+    station.link = link = station.enter_context(Link(station.terms, far))
+    link.deadline -= (link.deadline - time.monotonic()) * (1 - SENDERS_SHARE_OF_TIME)
     try:
-        with Link(terms, RemoteListener(peer.port, peer.secret)) as link:
-            moved = link.echo(addresses)
+        moved = link.echo(addresses)
         return Outcome(transfer=moved, mtus=_unequal_mtus(peer, own, [moved.address]))
     except TransferFailure as failure:
         lines = [str(failure)]
-        if common:
+        if common and peer.host != own.host:
             lines.append(
                 f"Both nodes have {', '.join(common)}, which UCX may use for data. Name the right "
                 "device in UCX_NET_DEVICES."
@@ -57,10 +54,10 @@ def _next_door(meeting: Meeting, deadline: float) -> Door:
     return node.listener if node else Door()
 
 
-def take_part(meeting: Meeting, request: diagnosis.Request, held: contextlib.ExitStack) -> None:
+def take_part(meeting: Meeting, request: diagnosis.Request, held: contextlib.ExitStack) -> Station:
     """Post this task's name, then its diagnosis and listener, then its transfer.
 
-    The listener goes into `held`, since the task before this one may still need it afterwards.
+    The station goes into `held`, since its listener and its link are needed afterwards.
     """
     environ = request.environ
     host = environ.get("SLURMD_NODENAME") if meeting.task.nodes else None
@@ -71,16 +68,18 @@ def take_part(meeting: Meeting, request: diagnosis.Request, held: contextlib.Exi
     cure = loopback_cure(str(report.ucx_version), environ)
     terms = request.terms(report)._replace(environ={**request.worker_environ, **cure})
     mtus = {each.address: each.mtu for each in interfaces(environ.get("UCX_NET_DEVICES", ""))}
-    own = Door(host, list(mtus), mtus=mtus)
+    own = Door(host, list(mtus), mtus=mtus, takes_orders=True)
+    station = held.enter_context(Station(meeting.task.rank, report, terms, own))
     if report.ok:
         try:
-            listener = held.enter_context(Listener(terms))
-            own = replace(own, port=listener.port, secret=listener.secret)
+            listener = station.enter_context(Listener(terms))
+            own.port, own.secret = listener.port, listener.secret
         except TransferFailure as failure:
             report.add(checks.no_data_moved(report, str(failure)))
     notes.post_node(meeting, Node(report, own))
 
     outcome = Outcome()
     if own.port and (peer := _next_door(meeting, request.deadline)).port:
-        outcome = replace(_echo_off(peer, own, terms), settings=cure)
+        outcome = replace(_echo_off(peer, station), settings=cure)
     notes.post_outcome(meeting, outcome)
+    return station

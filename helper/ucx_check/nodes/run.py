@@ -3,32 +3,83 @@
 import contextlib
 import sys
 import time
-from typing import Callable
+from typing import Callable, Dict, Optional, Sequence
 
 from ..diagnosis import Request
 from ..process import Interrupted
-from ..report import Report
-from . import notes, ring, summary
+from ..report import Finding, LinkSpeed, Report
+from . import notes, ring, summary, survey
+from .cues import Conductor, Cue, follow
 from .meeting import VERDICT, Meeting
+from .notes import Node, Survey
+from .station import Station
 
 # The timeout ends with three such pauses: to gather, to pass on the verdict, and to clear up.
 LONGEST_MARGIN = 1.0
 # mpirun kills a task one second after it asks it to end.
 MARGIN_WHEN_INTERRUPTED = 0.25
+# A task that started earlier ends earlier.
+CONDUCTORS_SHARE_OF_TIME = 0.9
+
+# Takes the conductor, each task's node, and the links. Gives findings.
+Sequel = Callable[[Conductor, Sequence[Node], Dict[int, LinkSpeed]], Sequence[Finding]]
 
 
-def _take_part_and_wait(meeting: Meeting, request: Request, margin: float) -> None:
+def _combined(
+    meeting: Meeting, request: Request, surveyed: Optional[Survey], interrupted: bool = False
+) -> Report:
+    left = [notes.of_task(meeting, rank) for rank in range(meeting.task.size)]
+    whole = summary.Run(left, meeting.task.nodes, meeting.directory.parent, interrupted, surveyed)
+    return summary.combine(whole, request.demands)
+
+
+def _conduct(meeting: Meeting, station: Station, request: Request, then: Optional[Sequel]) -> None:
+    """Nothing is measured in a ring that has failed."""
+    ranks = list(range(meeting.task.size))
+    outcomes = [notes.outcome_of(meeting, rank) for rank in ranks]
+    moved = [outcome.transfer for outcome in outcomes if outcome and outcome.transfer]
+    nodes = [node for rank in ranks if (node := notes.node_of(meeting, rank))]
+    if not len(moved) == len(nodes) == len(ranks):
+        return
+    for node, transfer in zip(nodes[1:] + nodes, moved):
+        # The address that has worked is tried first from now on.
+        node.listener.addresses.sort(key=transfer.address.__ne__)
+    now, reports = time.monotonic(), [node.report for node in nodes]
+    deadline = now + (request.deadline - now) * CONDUCTORS_SHARE_OF_TIME
+    conductor = Conductor(meeting, station.perform, deadline)
+    following = {rank for rank in ranks if nodes[rank].listener.takes_orders}
+    able = {rank for rank in following if (rank + 1) % len(ranks) in following}
+    links = survey.links_of(reports, moved)
+    survey.time_links(conductor, links, able, request.demands.bandwidth)
+    found = Survey(list(links.values()))
+    # UCXX's workers hold a GPU even when they send host memory.
+    release = Cue("release", sorted(following))
+    if survey.with_gpus(reports):
+        conductor.ask(release)
+        found.gpu_echoes = survey.echo_gpus(conductor, nodes)
+    if then and _combined(meeting, request, found).ok:
+        conductor.ask(release)
+        reports[0].transfer = moved[0]
+        reports[0].gpu_echoes = [e for e in found.gpu_echoes if e.sender == reports[0].host]
+        found.findings = list(then(conductor, nodes, links))
+    notes.post_survey(meeting, found)
+
+
+def _take_part_and_wait(
+    meeting: Meeting, request: Request, margin: float, then: Optional[Sequel]
+) -> None:
     request = request._replace(deadline=request.deadline - 3 * margin)
     meeting.join(request.deadline)
     with contextlib.ExitStack() as held:
-        ring.take_part(meeting, request, held)
+        station = ring.take_part(meeting, request, held)
         if meeting.task.rank == 0:
             meeting.wait_for_all(
                 lambda rank: notes.has_finished(meeting, rank) or meeting.is_over(),
                 request.deadline + margin,
             )
+            _conduct(meeting, station, request, then)
         else:
-            meeting.wait(meeting.is_over, request.deadline + margin)
+            follow(meeting, station.perform, request.deadline + margin)
 
 
 def _show_to_be_alive(meeting: Meeting, deadline: float) -> None:
@@ -41,13 +92,18 @@ def _show_to_be_alive(meeting: Meeting, deadline: float) -> None:
     )
 
 
-def run(meeting: Meeting, request: Request, show: Callable[[Report], None]) -> bool:
+def run(
+    meeting: Meeting,
+    request: Request,
+    show: Callable[[Report], None],
+    then: Optional[Sequel] = None,
+) -> bool:
     """Whether the run passed. `show` is called on one task only."""
     task, deadline = meeting.task, request.deadline
     margin = min(LONGEST_MARGIN, (deadline - time.monotonic()) / 10)
     interrupted = False
     try:
-        _take_part_and_wait(meeting, request, margin)
+        _take_part_and_wait(meeting, request, margin, then)
     except Interrupted:
         if not meeting.joined:
             raise
@@ -67,11 +123,7 @@ def run(meeting: Meeting, request: Request, show: Callable[[Report], None]) -> b
         # Task 0 gets here first, unless it is the one that is missing. The claimant may die too.
         reporting = meeting.claim_the_report() or not meeting.wait(meeting.is_over, soon())
         if reporting:
-            left = [notes.of_task(meeting, rank) for rank in range(task.size)]
-            required, shared_dir = request.required_transports, meeting.directory.parent
-            report = summary.combine(
-                summary.Run(left, task.nodes, shared_dir, interrupted), required
-            )
+            report = _combined(meeting, request, notes.survey_of(meeting), interrupted)
             # Shown before any task exits, since a launcher may then kill the rest.
             show(report)
             meeting.post(VERDICT, report.ok)

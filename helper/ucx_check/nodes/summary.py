@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Dict, Iterator, List, NamedTuple, Sequence, Tuple
+from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 from .. import checks
-from ..facts import TransferFacts
+from ..facts import Demands, TransferFacts
 from ..report import FAIL, MOST_NAMES, OK, WARN, Finding, PeerTransfer, Report, TaskReport, names
-from .notes import Notes
+from .notes import Notes, Survey
+from .survey import with_gpus
 
 
 class Run(NamedTuple):
@@ -17,6 +18,8 @@ class Run(NamedTuple):
     nodes: Sequence[str]
     shared_dir: Path
     interrupted: bool = False
+    # None if the ring failed, or task 0 did.
+    survey: Optional[Survey] = None
 
     @property
     def hosts(self) -> List[str]:
@@ -144,12 +147,30 @@ def _coverage(run: Run) -> Finding:
     return Finding("nodes", OK, f"{tasks} tasks on {names(hosts, MOST_NAMES)}")
 
 
-def combine(run: Run, required: Sequence[str]) -> Report:
+def _add_gpus(reports: Sequence[Report], survey: Survey, demands: Demands) -> None:
+    """To one task of each node."""
+    chosen = {report.host: report for report in reversed(reports)}
+    chosen.update({reports[rank].host: reports[rank] for rank in with_gpus(reports)})
+    for echo in survey.gpu_echoes:
+        chosen[echo.sender].gpu_echoes.append(echo)
+    for report in chosen.values():
+        report.add(*checks.judge_gpu(report, demands))
+
+
+def _unsurveyed(run: Run, demands: Demands) -> Finding:
+    message = f"{run.hosts[0]} (task 0) did not finish timing the links."
+    verdict = FAIL if demands.bandwidth or demands.gpu else WARN
+    return Finding("links", verdict, message, "Look for a crash there, or raise --timeout.")
+
+
+def combine(run: Run, demands: Demands) -> Report:
     has_network = len(run.hosts) > 1
     for note, following in run.links:
         # The requirement is the network's, wherever the run has one.
         exempt = has_network and note.host == following.host
-        _add_link(note, str(following.host), () if exempt else required)
+        _add_link(note, str(following.host), () if exempt else demands.transports)
+    if run.survey:
+        _add_gpus(run.reports, run.survey, demands)
     nodes = [
         TaskReport(**vars(note.report or Report(ok=False, host=note.host or "")), task=rank)
         for rank, note in enumerate(run.notes)
@@ -158,6 +179,11 @@ def combine(run: Run, required: Sequence[str]) -> Report:
     whole = replace(first, ok=True, findings=[], problems=[], notes=[], nodes=nodes)
     for check in (_merged, _disagreement, _absentees, _dropouts, _cut_off, _interruption):
         whole.add(*check(run))
+    if run.survey:
+        whole.links = run.survey.links
+        whole.add(*checks.judge_links(whole.links, demands.bandwidth), *run.survey.findings)
     if whole.ok:
         whole.add(_coverage(run))
+    if whole.ok and not run.survey:
+        whole.add(_unsurveyed(run, demands))
     return whole

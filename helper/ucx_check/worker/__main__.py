@@ -6,6 +6,7 @@ Requests come on standard input, which keeps secrets out of `ps`. Answers leave 
 import importlib
 import math
 import os
+import resource
 import signal
 import sys
 
@@ -29,6 +30,8 @@ def import_own_package() -> None:
 def main(seconds: str, descriptor: str, role: str) -> None:
     # In case the parent has died already.
     signal.alarm(math.ceil(float(seconds)) + 1)
+    # A crash is a finding, and must not leave a core file.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     import_own_package()
     from ucx_check import libc
     from ucx_check.worker.channel import Channel

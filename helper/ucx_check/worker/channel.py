@@ -11,6 +11,8 @@ from ..protocol import Raised, T, decode
 
 
 def error_text(error: BaseException) -> str:
+    if type(error).__module__.startswith("ucx_check."):
+        return str(error)
     return traceback.format_exception_only(type(error), error)[-1].strip()
 
 

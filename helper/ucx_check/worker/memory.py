@@ -5,6 +5,10 @@ from typing import Protocol, TypeVar
 Buffer = TypeVar("Buffer")
 
 
+class MemoryFailure(Exception):
+    pass
+
+
 class Memory(Protocol[Buffer]):
     """One kind of memory. Its buffers are what a binding's send and recv take."""
 

@@ -12,7 +12,7 @@ from typing import Dict, List, Optional, Set
 
 from .. import libc, libraries, protocol, run_path
 from ..bindings import BINDINGS
-from . import libucp
+from . import cuda, libucp
 from .channel import Channel, error_text
 
 NVML_NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
@@ -105,17 +105,22 @@ def _pynvml_files() -> List[str]:
     return list(files.values())
 
 
-def gpus(channel: Channel) -> None:
-    channel.answer(protocol.PynvmlFiles(_pynvml_files()))
+def _nvml_gpus() -> protocol.Gpus:
     pynvml = importlib.import_module("pynvml")
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         if type(error).__name__ not in NVML_NO_DRIVER:
             raise
-        channel.answer(protocol.Gpus([], has_driver=False))
-        return
+        return protocol.Gpus([], has_driver=False)
     handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
     # Older releases give bytes.
     names = [os.fsdecode(pynvml.nvmlDeviceGetName(handle)) for handle in handles]
-    channel.answer(protocol.Gpus(names, has_driver=True))
+    return protocol.Gpus(names, has_driver=True)
+
+
+def gpus(channel: Channel) -> None:
+    channel.answer(protocol.PynvmlFiles(_pynvml_files()))
+    with channel:
+        channel.answer(_nvml_gpus())
+    channel.answer(cuda.devices())

@@ -1,41 +1,38 @@
-"""A worker's roles that move data through the binding."""
+"""A worker's roles that move data through the binding: they connect, and prove who they are."""
 
 import asyncio
 import contextlib
 import hmac
 import importlib
-import itertools
 import os
+import selectors
 import socket
-import statistics
 import struct
 import time
 from types import ModuleType
-from typing import Generic, Optional, Protocol, Tuple
+from typing import Any, Awaitable, Callable, Coroutine, List, Optional, Tuple
 
 from .. import protocol
 from ..bindings import BINDINGS, Binding
-from ..protocol import MESSAGE_SIZES
 from . import libucp
 from .channel import Channel
-from .memory import Buffer, HostMemory, Memory
+from .cuda import CudaMemory
+from .memory import HostMemory, Memory, MemoryFailure
+from .moves import Endpoint, Follower, Leader, Order
 
-# Random data repeats after this, which no fragment size shares. os.urandom is slow for 64 MiB.
-PATTERN_PERIOD = 65521
 # The place of tcpi_bytes_received in Linux's struct tcp_info.
 BYTES_RECEIVED = struct.Struct("128xQ")
+# A listener that has had no order for so long sleeps that long between looks.
+SECONDS_TO_DOZE = 0.01
 
 
-class Endpoint(Protocol):
-    """The binding's. Of the last two, each binding has one."""
+class YieldingSelector(selectors.DefaultSelector):
+    """The bindings wait by spinning, which would keep the core from whoever they wait for."""
 
-    async def send(self, buffer: object) -> None: ...
-
-    async def recv(self, buffer: object) -> None: ...
-
-    def ucx_info(self) -> str: ...
-
-    ucp_endpoint: int
+    def select(self, timeout: Optional[float] = None) -> List[Tuple[selectors.SelectorKey, int]]:
+        if timeout == 0:
+            os.sched_yield()
+        return super().select(timeout)
 
 
 def _tcp_bytes_received() -> Optional[int]:
@@ -57,66 +54,46 @@ def _proof(secret: str, side: str) -> bytearray:
     return bytearray(hmac.digest(secret.encode(), side.encode(), "sha256"))
 
 
-async def _has_proof(endpoint: Endpoint, secret: str, side: str) -> bool:
-    expected = _proof(secret, side)
-    offered = bytearray(len(expected))
+async def _proven_side(endpoint: Endpoint, secret: str, *sides: str) -> Optional[str]:
+    offered = _proof("", "")
     await endpoint.recv(offered)
-    return hmac.compare_digest(offered, expected)
+    return next((s for s in sides if hmac.compare_digest(offered, _proof(secret, s))), None)
 
 
-class PingPong(Generic[Buffer]):
-    """One end's moves. `pong` answers both of the others: one echo, then `count` replies."""
-
-    def __init__(self, endpoint: Endpoint, memory: Memory[Buffer]) -> None:
-        self._endpoint, self._memory = endpoint, memory
-
-    def _buffers(self, size: int) -> Tuple[Buffer, Buffer]:
-        # As in ucx_perftest, what is received and what is sent have a buffer each.
-        inbox, outbox = self._memory.allocate(size), self._memory.allocate(size)
-        self._memory.fill(outbox, os.urandom(min(size, PATTERN_PERIOD)))
-        return inbox, outbox
-
-    async def verify(self, size: int) -> Tuple[Buffer, Buffer]:
-        inbox, outbox = self._buffers(size)
-        await self._endpoint.send(outbox)
-        await self._endpoint.recv(inbox)
-        if not self._memory.equal(inbox, outbox):
-            raise ValueError(f"a message of {size} bytes came back changed")
-        return inbox, outbox
-
-    async def ping(self, size: int, count: int) -> float:
-        """The median one-way seconds, after an echo that verifies and warms up."""
-        inbox, outbox = await self.verify(size)
-        times = []
-        for _ in range(count):
-            start = time.perf_counter()
-            await self._endpoint.send(outbox)
-            await self._endpoint.recv(inbox)
-            times.append((time.perf_counter() - start) / 2)
-        return statistics.median(times)
-
-    async def pong(self, size: int, count: int) -> None:
-        inbox, outbox = self._buffers(size)
-        await self._endpoint.recv(inbox)
-        await self._endpoint.send(inbox)
-        for _ in range(count):
-            await self._endpoint.recv(inbox)
-            await self._endpoint.send(outbox)
+async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Order:
+    task = asyncio.ensure_future(order)
+    await asyncio.wait([task], timeout=SECONDS_TO_DOZE)
+    while not task.done() and is_alone():
+        # Holds up the whole loop, in which the binding may be spinning.
+        time.sleep(SECONDS_TO_DOZE)
+        for _ in range(4):
+            await asyncio.sleep(0)
+    return await task
 
 
-async def _listen(channel: Channel, module: ModuleType, traffic: protocol.Traffic) -> None:
+async def _listen(channel: Channel, module: ModuleType, secret: str, memory: Memory[Any]) -> None:
     never = asyncio.Event()
+    proven: List[Endpoint] = []
 
     # Each connection has a task of its own, so a stranger's silence holds up no other.
     async def serve(endpoint: Endpoint) -> None:
-        if not await _has_proof(endpoint, traffic.secret, "sender"):
+        side = await _proven_side(endpoint, secret, "leader", "sender")
+        if not side:
             return
-        await endpoint.send(_proof(traffic.secret, "listener"))
-        game = PingPong(endpoint, HostMemory())
-        for size in MESSAGE_SIZES:
-            await game.pong(size, 0)
-        for size, count in itertools.cycle(traffic.plan):
-            await game.pong(size, count)
+        proven.append(endpoint)
+        await endpoint.send(_proof(secret, "listener"))
+        follower = Follower(endpoint, memory)
+        try:
+            while side == "leader":
+                await follower.obey(
+                    await _dozing(follower.order(), lambda: proven[-1] is endpoint)
+                )
+        except MemoryFailure as error:
+            # Or the binding would only log it, and the sender might wait for ever.
+            channel.answer(protocol.Raised(str(error)))
+            os._exit(1)
+        for size in protocol.MESSAGE_SIZES:
+            await follower.echo(size)
         # Returning would drop the endpoint, perhaps ahead of the last echo.
         await never.wait()
 
@@ -131,39 +108,51 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
     return libucp.endpoint_text(endpoint.ucp_endpoint)
 
 
-async def _send(channel: Channel, module: ModuleType, traffic: protocol.Traffic) -> None:
+async def _send(channel: Channel, module: ModuleType, secret: str, memory: Memory[Any]) -> None:
     # Now, while the listener is still starting too.
     module.init()
     channel.answer(protocol.Started())
     target = channel.request(protocol.Connect)
     endpoint = await module.create_endpoint(target.address, target.port)
-    await endpoint.send(_proof(traffic.secret, "sender"))
-    if not await _has_proof(endpoint, traffic.secret, "listener"):
+    await endpoint.send(_proof(secret, "leader" if target.takes_orders else "sender"))
+    if not await _proven_side(endpoint, secret, "listener"):
         raise ConnectionError("the listener there does not belong to this run")
 
-    game = PingPong(endpoint, HostMemory())
-    before = _tcp_bytes_received()
-    for size in MESSAGE_SIZES:
-        await game.verify(size)
-    after = _tcp_bytes_received()
-    tcp_bytes = None if before is None or after is None else after - before
-    channel.answer(protocol.Echoed(sum(MESSAGE_SIZES), tcp_bytes))
-    channel.answer(protocol.EndpointText(_endpoint_text(BINDINGS[traffic.binding], endpoint)))
+    leader = Leader(endpoint, memory, target.takes_orders)
+    for moves in channel.requests(protocol.Moves):
+        if moves.kind != protocol.ECHO:
+            channel.answer(protocol.Timed([await leader.time(moves.kind, *s) for s in moves.plan]))
+            continue
+        before = _tcp_bytes_received()
+        for size, _ in moves.plan:
+            await leader.echo(size)
+        after = _tcp_bytes_received()
+        channel.answer(
+            protocol.Echoed(None if before is None or after is None else after - before)
+        )
+        channel.answer(protocol.EndpointText(_endpoint_text(BINDINGS[module.__name__], endpoint)))
 
-    for _ in channel.requests(protocol.Sample):
-        channel.answer(protocol.Timed([await game.ping(*step) for step in traffic.plan]))
+
+def _memory(kind: str) -> Memory[Any]:
+    return CudaMemory() if kind == protocol.CUDA else HostMemory()
 
 
-def _import(traffic: protocol.Traffic) -> ModuleType:
-    return [importlib.import_module(name) for name in [*traffic.first, traffic.binding]][-1]
+def _play(
+    channel: Channel,
+    role: Callable[[Channel, ModuleType, str, Memory[Any]], Coroutine[Any, Any, None]],
+) -> None:
+    traffic = channel.request(protocol.Traffic)
+    module = [importlib.import_module(name) for name in [*traffic.first, traffic.binding]][-1]
+    # The GPU's context must be there before the binding starts.
+    memory = _memory(traffic.memory)
+    loop = asyncio.SelectorEventLoop(YieldingSelector() if traffic.yields else None)
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(role(channel, module, traffic.secret, memory))
 
 
 def listen(channel: Channel) -> None:
-    traffic = channel.request(protocol.Traffic)
-    asyncio.run(_listen(channel, _import(traffic), traffic))
+    _play(channel, _listen)
 
 
 def send(channel: Channel) -> None:
-    """Verifies an echo of each of MESSAGE_SIZES, then times the plan whenever it is asked to."""
-    traffic = channel.request(protocol.Traffic)
-    asyncio.run(_send(channel, _import(traffic), traffic))
+    _play(channel, _send)

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "ac21c62f721af71ed8630b6e56a189c46a7eb53b9c532618f7b3c1ff4794c6d1"
+HELPER_DIGEST = "93f81f92a6000dd407dfabcc2a52d05f1d9b22190751ff7349cc7af936ba59a9"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

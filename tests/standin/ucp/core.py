@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import ctypes
 import fcntl
 import functools
 import os
@@ -33,6 +34,8 @@ def _pause():
 
 
 def _bytes_of(buffer):
+    if on_gpu := getattr(buffer, "__cuda_array_interface__", None):
+        buffer = (ctypes.c_ubyte * on_gpu["shape"][0]).from_address(on_gpu["data"][0])
     return memoryview(buffer).cast("B")
 
 

@@ -1,0 +1,145 @@
+"""Whether a link is far slower than it should be, and which node is the likely cause."""
+
+import bisect
+from typing import Dict, Iterator, List, Optional, Sequence, Set
+
+from ..rates import bit_rate_text, rate_text, time_text
+from ..report import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, LinkSpeed, names
+from ..transports import matching
+
+NAME = "links"
+SHARE_OF_PORT, SHARE_OF_OTHERS = 1 / 10, 1 / 4
+# One Python process cannot fill a faster port than these. In bytes a second.
+FASTEST_TCP_PORT, FASTEST_PORT = 10e9 / 8, 100e9 / 8
+# For a port that states no rate, as in a virtual machine.
+SLOWEST_USUAL_PORT = 1e9 / 8
+MOST_LINES = 16
+
+
+def _name(link: LinkSpeed) -> str:
+    return f"within {link.sender}" if link.sender == link.peer else f"{link.sender} to {link.peer}"
+
+
+def _below_port(link: LinkSpeed, rate: float) -> Optional[str]:
+    stated = link.port_bytes_per_second
+    fastest = FASTEST_TCP_PORT if matching("tcp", link.transports or ["tcp"]) else FASTEST_PORT
+    if (
+        link.sender == link.peer
+        or rate >= min(stated or SLOWEST_USUAL_PORT, fastest) * SHARE_OF_PORT
+    ):
+        return None
+    return f"its port's {bit_rate_text(stated)}" if stated else "any usual port's rate"
+
+
+def slow(links: Sequence[LinkSpeed]) -> Dict[int, str]:
+    """What each slow link is far below, by its place."""
+    rates = sorted(link.bytes_per_second for link in links if link.bytes_per_second)
+    found = {}
+    for place, link in enumerate(links):
+        if not (rate := link.bytes_per_second):
+            continue
+        # The upper quartile of the others, since one bad node of three slows most of the links.
+        index = (len(rates) - 1) * 3 // 4
+        usual = rates[min(index + (bisect.bisect_left(rates, rate) <= index), len(rates) - 1)]
+        others = f"the other links' {rate_text(usual)}" if rate < usual * SHARE_OF_OTHERS else None
+        if below := list(filter(None, [_below_port(link, rate), others])):
+            found[place] = " and ".join(below)
+    return found
+
+
+def too_slow(links: Sequence[LinkSpeed], least: Optional[float]) -> List[int]:
+    rates = [link.bytes_per_second for link in links]
+    return [place for place, rate in enumerate(rates) if rate and rate < (least or 0)]
+
+
+def _likely_causes(links: Sequence[LinkSpeed], bad: Sequence[int]) -> List[str]:
+    """The nodes that have only slow links, but for those whose neighbours explain that."""
+    neighbours: Dict[str, Set[str]] = {}
+    for place in bad:
+        link = links[place]
+        neighbours.setdefault(link.sender, set()).add(link.peer)
+        neighbours.setdefault(link.peer, set()).add(link.sender)
+    good = [link for place, link in enumerate(links) if place not in bad and link.bytes_per_second]
+    cleared = {host for link in good for host in (link.sender, link.peer)}
+    suspects = {host for host, near in neighbours.items() if host not in cleared and len(near) > 1}
+    sure = {host for host in suspects if neighbours[host] - suspects}
+    return [h for h in neighbours if h in sure or (h in suspects and neighbours[h] - sure)]
+
+
+def _cause(links: Sequence[LinkSpeed], bad: Sequence[int]) -> str:
+    hosts = {host for link in links for host in (link.sender, link.peer)}
+    if len(hosts) < 3:
+        return (
+            "With a third node, the check can tell which is the cause." if len(hosts) > 1 else ""
+        )
+    if len(bad) == sum(bool(link.bytes_per_second) for link in links):
+        return "No link that was timed is faster, so the cause may be common to all."
+    if causes := _likely_causes(links, bad):
+        return f"The likely cause is {names(causes, MOST_NAMES)}: its links are all slow."
+    return "Each of these nodes has a faster link, so the likely cause lies between them."
+
+
+def _lines(lines: Sequence[str]) -> List[str]:
+    more = len(lines) - MOST_LINES
+    return [*lines[:MOST_LINES], *([f"and {more} more"] if more > 0 else [])]
+
+
+def _rate_of(link: LinkSpeed) -> str:
+    assert link.speed and link.bytes_per_second
+    text = rate_text(link.bytes_per_second)
+    if link.bytes_per_second < max(link.speed.to_peer, link.speed.from_peer) * SHARE_OF_OTHERS:
+        text += (
+            f" out of {link.sender if link.speed.to_peer < link.speed.from_peer else link.peer}"
+        )
+    return text
+
+
+def _raised(
+    links: Sequence[LinkSpeed], verdict: str, title: str, below: Dict[int, str]
+) -> Iterator[Finding]:
+    if not below:
+        return
+    lines = [f"  {_name(links[at])}: {_rate_of(links[at])}, {why}" for at, why in below.items()]
+    message = "\n".join(filter(None, [title, *_lines(lines), _cause(links, list(below))]))
+    remedy = (
+        "Look there for a rate limit (`tc qdisc`), a port with errors or a low rate (`ethtool`, "
+        "`ibstat`), and other jobs' traffic."
+    )
+    if all(link.sender == link.peer for link in links):
+        remedy = (
+            "`ucx-py-check bench` finds faster settings. To check a network, run on two nodes."
+        )
+    yield Finding(NAME, verdict, message, remedy)
+
+
+def _timed(links: Sequence[LinkSpeed]) -> Iterator[Finding]:
+    if len(links) > MOST_LINES:
+        links = sorted(links, key=lambda link: link.bytes_per_second or 0)
+    lines = [
+        f"{_name(link)}: {_rate_of(link)}, latency {time_text(link.speed.latency)}"
+        for link in links
+        if link.speed
+    ]
+    if lines:
+        yield Finding(NAME, OK, "\n".join(_lines(lines)))
+
+
+def _untimed(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
+    if failed := [f"  {_name(link)}: {link.error}" for link in links if link.error]:
+        message = "\n".join(["A link broke down while it was timed:", *_lines(failed)])
+        remedy = "Look for a crash there, and at `ulimit -l`. Large messages may fail in your job."
+        yield Finding(NAME, FAIL if least else WARN, message, remedy)
+    if left := [_name(link) for link in links if not (link.speed or link.error)]:
+        remedy = "Raise --timeout, with the same release of the check on every node."
+        message = f"not timed: {names(left, MOST_NAMES)}"
+        yield Finding(NAME, FAIL if least else UNKNOWN, message, remedy)
+
+
+def judge_links(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
+    """`least` is the rate that is required."""
+    failing = dict.fromkeys(too_slow(links, least), f"below the required {rate_text(least or 0)}")
+    warned = {at: f"far below {why}" for at, why in slow(links).items() if at not in failing}
+    yield from _timed([k for at, k in enumerate(links) if at not in failing and at not in warned])
+    yield from _untimed(links, least)
+    yield from _raised(links, WARN, "Slow links:", warned)
+    yield from _raised(links, FAIL, "Links that are too slow:", failing)

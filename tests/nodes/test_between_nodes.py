@@ -1,0 +1,89 @@
+"""The speed of links, under tc's rate limits, and GPU memory between nodes."""
+
+import json
+
+import pytest
+from support import cluster as clusters
+from support.bindings import findings
+from support.probes import mock_gpus
+
+MBIT = 1e6 / 8
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with clusters.started(tmp_path_factory.mktemp("cluster"), 16) as running:
+        yield running
+
+
+def rates(report):
+    return {(link["sender"], link["peer"]): link["bytes_per_second"] for link in report["links"]}
+
+
+def test_a_link_of_one_megabit_is_measured_and_named_within_the_timeout(cluster, srun, ucxx):
+    with cluster.throttled("node2", "1mbit"):
+        report = srun("--timeout=20", built=ucxx)
+    text = findings(report, "links")
+    assert "warn: Slow links:\n  node1 to node2: " in text and "kB/s out of node2" in text
+    assert "far below its port's 10 Gbit/s" in text
+    assert rates(report)["node1", "node2"] <= MBIT
+
+
+def test_a_required_rate_is_held_against_the_slower_direction(cluster, srun):
+    with cluster.throttled("node2", "100mbit", inward=True):
+        report = srun("--min-bandwidth", "20", "MB/s", options="-N3", status=1)
+    (problem,) = report["problems"]
+    assert "below the required 20 MB/s" in problem and "The likely cause is node2:" in problem
+    assert [link["speed"]["tries"] for link in report["links"][:2]] == [3, 3]
+    assert max(list(rates(report).values())[:2]) <= 100 * MBIT
+    assert srun("--min-bandwidth=100kB/s")["ok"]
+
+
+def test_of_sixteen_nodes_the_slow_one_is_named_and_no_other(cluster, shared, binding):
+    with cluster.throttled("node11", "20mbit"):
+        command = [binding.command, "--json", "--timeout=100"]
+        result = cluster.launch(16, *command, cwd=shared, environ=binding.environ)
+    report = json.loads(result.stdout)
+    assert len(rates(report)) == 16 and all(rates(report).values())
+    text = findings(report, "links").partition("warn: ")[2]
+    assert "node10 to node11" in text and "The likely cause is node11:" in text
+
+
+def test_a_passing_slowness_is_timed_again_and_not_held_against_the_link(srun, binding, tmp_path):
+    code = """
+import time
+from ucx_check.worker import moves
+honest, latencies = moves.Leader.time, []
+async def noisy(self, move, size, times):
+    latencies.extend([size] * (move == "ping"))
+    return await honest(self, move, size, times) + (size / 1e5 if len(latencies) <= 2 else 0)
+moves.Leader.time = noisy"""
+    check = f":{binding.command.parents[1]}/site"
+    environ = binding.altered(tmp_path, code)
+    report = srun("--min-bandwidth=200kB/s", environ={"PYTHONPATH": environ["PYTHONPATH"] + check})
+    assert report["ok"] and all(link["speed"]["tries"] > 1 for link in report["links"])
+
+
+def test_bench_times_the_network_beside_ucx_perftest_on_a_slow_link(cluster, srun, tmp_path):
+    with cluster.throttled("node2", "200mbit"):
+        report = srun("bench", "--rounds=1", "--plot", tmp_path / "plot.svg", options="-N3")
+    bench = report["bench"]
+    assert bench["nodes"] == ["node1", "node2"]
+    assert [row["name"] for row in bench["results"]] == ["default", "polling", "ucx_perftest"]
+    for row in bench["results"]:
+        # The limit holds in one direction of two, and sizes that would take long are left out.
+        assert row["sizes"][-1]["bytes"] == 1 << 20
+        assert row["sizes"][-1]["bytes_per_second"] < 2.2 * 200 * MBIT
+    assert "between node1 and node2" in (tmp_path / "plot.svg").read_text()
+
+
+def test_one_task_of_each_node_echoes_gpu_memory_within_it_and_to_the_next(srun, tmp_path):
+    # The nodes share a kernel, so UCX would take CUDA IPC between them too.
+    environ = {**mock_gpus(tmp_path), "UCX_TLS": "tcp,cuda_copy"}
+    report = srun("--require-gpu", options="-N2 --ntasks-per-node=2", environ=environ)
+    echoes = [[(e["peer"], e["route"]) for e in node["gpu_echoes"]] for node in report["nodes"]]
+    first, second = (("node1", "host_copy"), ("node2", "host_copy"))
+    assert echoes == [[first, second], [], [second, first], []]
+    assert findings(report, "gpu link").startswith(
+        "ok: 1052680 bytes echoed and verified with the"
+    )

@@ -1,0 +1,150 @@
+"""What carried GPU memory, from UCX's tables, and what the check makes of it."""
+
+from dataclasses import asdict, replace
+
+import pytest
+from support.bindings import line_of
+from ucx_check import checks, gpu_echo, transports
+from ucx_check.bindings import UCXX
+from ucx_check.facts import Demands
+from ucx_check.protocol import CudaDevices
+from ucx_check.report import GpuEcho, Report
+from ucx_check.transfer import Terms
+
+MIB = 1 << 20
+# Recorded on an H200, with UCX 1.22.
+H200 = """
+| ucp_context_0 intra-node cfg#4                                                |
+| tagged message by ucp_tag_send* from cuda/GPU0                                |
+|   Range    |                   Description                    |    Config     |
+|          0 | eager short                                      | tcp/lo        |
+|    1..8184 | eager copy-in copy-out                           | tcp/lo        |
+| 8185..8191 | multi-frag eager copy-in copy-out                | tcp/lo        |
+|    8K..inf | (?) rendezvous zero-copy flushed write to remote | cuda_ipc/cuda |
+"""
+# From the log of UCX 1.21, on two mock GPUs that cannot reach each other.
+UNREACHABLE = """
+[1.0] [n:1:0]   | ucp_context_0 intra-node cfg#4 | rendezvous data send from cuda/GPU0 to cuda |
+[1.0] [n:1:0]   +--------------------------------+-------------------------------+-------------+
+[1.0] [n:1:0]   |                         0..inf | fragmented copy-in copy-out   | sysv/memory |
+[1.0] [n:1:0]   +--------------------------------+-------------------------------+-------------+
+[1.0] [n:1:0]   | ucp_context_0 intra-node cfg#4 | remote memory write by ucp_put* from host   |
+[1.0] [n:1:0]   |                         0..inf | zero-copy                     | tcp/eth0    |
+"""
+LANES = "# lane[1]:  1:tcp/lo.0 md[1] -> am\n# lane[2]:  6:cuda_ipc/cuda.0 md[5] -> rma_bw#0\n"
+RAILS = "74% on rc_mlx5/mlx5_2:1 and 26% on rc_mlx5/mlx5_0:1"
+BOTH_RAILS = ["rc_mlx5/mlx5_0:1", "rc_mlx5/mlx5_2:1"]
+
+
+def table(description, lanes):
+    """Made up, from UCX's own names for its protocols."""
+    title = "| cfg#1 | tagged message by ucp_tag_send* from cuda/GPU0 |"
+    return f"{title}\n| 8K..inf | {description} | {lanes} |"
+
+
+@pytest.mark.parametrize(
+    "text, log, tcp_bytes, expected",
+    [
+        (H200, "", 4697, ("cuda_ipc", ["cuda_ipc/cuda"])),
+        (LANES + H200, "", MIB + 4697, ("host_copy", ["tcp/lo"])),
+        (H200, UNREACHABLE, 0, ("host_copy", ["sysv/memory"])),
+        (
+            table("(?) rendezvous zero-copy read from remote", RAILS),
+            "",
+            0,
+            ("gpudirect_rdma", BOTH_RAILS),
+        ),
+        (
+            table("rendezvous cuda_copy, fenced write to remote, frag host", RAILS),
+            "",
+            0,
+            ("host_copy", BOTH_RAILS),
+        ),
+        (
+            table("(?) rendezvous fragmented copy-in copy-out", "srd/efa:1"),
+            "",
+            0,
+            ("host_copy", ["srd/efa:1"]),
+        ),
+        (table("rendezvous zero-copy", "tcp/ib0"), "", None, ("host_copy", ["tcp/ib0"])),
+        (LANES, "", 4691, ("cuda_ipc", ["cuda_ipc/cuda"])),
+        (LANES, "", None, (None, None)),
+        (LANES + "# lane[3]:  4:rc_mlx5/mlx5_0:1.0 md[3] -> rma_bw#1", "", 0, (None, None)),
+    ],
+)
+def test_the_route_of_gpu_memory(text, log, tcp_bytes, expected):
+    assert transports.used_by_gpu(text, log, MIB, tcp_bytes) == expected
+
+
+IPC = GpuEcho("a", "a", None, "cuda", MIB, "cuda_ipc", ["cuda_ipc/cuda"], 0.001, 8 * MIB)
+COPY = replace(IPC, route="host_copy", transports=["tcp/ib0"], seconds=0.08)
+DIRECT = replace(IPC, peer="b", route="gpudirect_rdma", transports=["rc_mlx5/mlx5_0:1"])
+RDMA = {"rdma_ports": {"mlx5_0:1": "ACTIVE"}}
+GPU, ONLY_IPC = Demands(gpu=True), Demands(gpu=True, cuda_ipc=True)
+
+
+def judged(echo, demands=None, **fields):
+    usable = ["cuda_copy/cuda", "cuda_ipc/cuda"]
+    report = Report(binding="ucxx", transports_usable=usable, gpu_echoes=[echo] if echo else [])
+    found = checks.judge_gpu(replace(report, **fields), demands or Demands())
+    return "\n".join(line_of(**asdict(each)) for each in found)
+
+
+@pytest.mark.parametrize(
+    "found, start, part",
+    [
+        (judged(IPC, ONLY_IPC), "ok", "by CUDA IPC (cuda_ipc/cuda)"),
+        (judged(DIRECT, Demands(["ib"], gpu=True, cuda_ipc=True), **RDMA), "ok", "GPUDirect RDMA"),
+        (judged(COPY), "warn", "8 MiB took 80.0 ms (105 MB/s). -> Give the job GPUs that can"),
+        (judged(COPY, GPU), "warn", "fell back"),
+        (judged(COPY, ONLY_IPC), "fail", "not cuda_ipc. 8 MiB took"),
+        (
+            judged(COPY, transports_usable=[], config_files={"/ucx.conf": {}}),
+            "warn",
+            "in /ucx.conf",
+        ),
+        (judged(replace(COPY, peer="b")), "ok", "with the next node, by a copy through the host"),
+        (judged(replace(COPY, peer="b"), **RDMA), "warn", "nvidia_peermem"),
+        (judged(replace(COPY, peer="b"), Demands(["ib"], gpu=True)), "fail", "(tcp/ib0), not ib"),
+        (judged(replace(IPC, route=None, transports=None)), "unknown", "does not tell"),
+        (judged(replace(IPC, route=None, transports=None), ONLY_IPC), "fail", "UCX_PROTO_ENABLE"),
+        (judged(GpuEcho("a", "b", "crashed")), "warn", "No GPU memory moved to b: crashed"),
+        (judged(GpuEcho("a", "a", "crashed"), GPU, transports_usable=[]), "fail", "py-ucxx+cuda"),
+        (judged(None, GPU), "fail", "A GPU is required"),
+        (
+            judged(None, cuda=CudaDevices([], failure="no libcuda"), gpus=["H200"]),
+            "warn",
+            "no libcuda",
+        ),
+        (judged(None, cuda=CudaDevices(["H200"])), "warn", "not tried in time"),
+    ],
+)
+def test_what_is_said_of_gpu_memory(found, start, part):
+    assert found.startswith(start) and part in found
+
+
+@pytest.mark.parametrize(
+    "cuda, gpus",
+    [
+        (CudaDevices([], failure="libcuda.so.1: cannot open"), []),
+        (CudaDevices([], failure="cuInit gives CUDA_ERROR_STUB_LIBRARY"), None),
+        (CudaDevices([], failure="cuInit gives CUDA_ERROR_NO_DEVICE"), ["H200"]),
+    ],
+)
+def test_a_job_without_a_gpu_hears_nothing_of_it(cuda, gpus):
+    assert judged(None, cuda=cuda, gpus=gpus) == ""
+
+
+@pytest.mark.parametrize(
+    "given, count, expected",
+    [
+        (None, 3, "1,2,0"),
+        ("GPU-a,GPU-b", 2, "GPU-b,GPU-a"),
+        ("2,5,-1,0", 2, "5,2"),
+        ("3", 1, None),
+    ],
+)
+def test_the_listener_gets_the_second_of_the_jobs_own_gpus(given, count, expected):
+    terms = Terms(UCXX, 0, {gpu_echo.VISIBLE: given} if given else {})
+    terms = gpu_echo.terms_on_gpu(terms, CudaDevices(["H200"] * count))
+    assert terms.listeners_settings.get(gpu_echo.VISIBLE) == expected
