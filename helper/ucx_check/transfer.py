@@ -92,6 +92,8 @@ class Link(contextlib.ExitStack):
         self._terms, self._remote = terms, remote
         # Of what it is asked next. The workers live until that of the terms.
         self.deadline = terms.deadline
+        # In bytes a second, and rough: the echo's time includes all that goes with it.
+        self.echo_rate = 0.0
         # After an echo from GPU memory, if it can be told.
         self.gpu_route: Optional[str] = None
         self._listener = remote or self.enter_context(Listener(terms))
@@ -135,7 +137,9 @@ class Link(contextlib.ExitStack):
         # A slow start is not held against the address.
         sender.answer(protocol.Started, self._time_left())
         sizes = self._sizes(sender, patience)
+        started = time.monotonic()
         tcp_bytes, text = self._echoed(sender, sizes, patience)
+        self.echo_rate = 2 * sum(sizes) / (time.monotonic() - started)
         printed = sender.printed()
         if self._terms.memory == CUDA:
             self.gpu_route, used = transports.used_by_gpu(text, printed, sizes[-1], tcp_bytes)

@@ -13,7 +13,7 @@ from typing import Callable, Iterator
 from . import NodesError
 from .launchers import Task
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.2
+FIRST_PAUSE, GROWTH, LONGEST_PAUSE = 0.005, 1.2, 0.2
 VERDICT = "verdict"
 
 
@@ -92,7 +92,7 @@ class Meeting:
             if left <= 0:
                 return False
             time.sleep(min(pause, left))
-            pause = min(pause * 1.5, LONGEST_PAUSE)
+            pause = min(pause * GROWTH, LONGEST_PAUSE)
 
     def wait_for_all(self, condition: Callable[[int], bool], deadline: float) -> bool:
         """Task by task, so that each pause costs one look, however many tasks there are."""

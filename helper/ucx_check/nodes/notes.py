@@ -25,6 +25,8 @@ class Door:
     mtus: Dict[str, int] = field(default_factory=dict)
     # Whether the task follows cues, and its listener orders. The first release does neither.
     takes_orders: bool = False
+    # Nodes with the same, as containers have, share their cores.
+    boot_id: str = ""
 
     def ways_to(self, peer: "Door") -> List[str]:
         if peer.host == self.host:

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import List, Optional
 
 from .. import checks, diagnosis
@@ -16,6 +17,7 @@ from .station import Station
 
 # A task that started earlier reports earlier, and would take a waiting sender for dead.
 SENDERS_SHARE_OF_TIME = 0.6
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def _unequal_mtus(peer: Door, own: Door, addresses: List[str]) -> Optional[List[int]]:
@@ -69,6 +71,8 @@ def take_part(meeting: Meeting, request: diagnosis.Request, held: contextlib.Exi
     terms = request.terms(report)._replace(environ={**request.worker_environ, **cure})
     mtus = {each.address: each.mtu for each in interfaces(environ.get("UCX_NET_DEVICES", ""))}
     own = Door(host, list(mtus), mtus=mtus, takes_orders=True)
+    with contextlib.suppress(OSError):
+        own.boot_id = BOOT_ID.read_text()
     station = held.enter_context(Station(meeting.task.rank, report, terms, own))
     if report.ok:
         try:

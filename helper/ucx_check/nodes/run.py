@@ -47,13 +47,11 @@ def _conduct(meeting: Meeting, station: Station, request: Request, then: Optiona
     now, reports = time.monotonic(), [node.report for node in nodes]
     deadline = now + (request.deadline - now) * CONDUCTORS_SHARE_OF_TIME
     conductor = Conductor(meeting, station.perform, deadline)
-    following = {rank for rank in ranks if nodes[rank].listener.takes_orders}
-    able = {rank for rank in following if (rank + 1) % len(ranks) in following}
-    links = survey.links_of(reports, moved)
-    survey.time_links(conductor, links, able, request.demands.bandwidth)
+    links, doors = survey.links_of(reports, moved), [node.listener for node in nodes]
+    survey.time_links(conductor, links, doors, request.demands.bandwidth)
     found = Survey(list(links.values()))
     # UCXX's workers hold a GPU even when they send host memory.
-    release = Cue("release", sorted(following))
+    release = Cue("release", [rank for rank in ranks if doors[rank].takes_orders])
     if survey.with_gpus(reports):
         conductor.ask(release)
         found.gpu_echoes = survey.echo_gpus(conductor, nodes)

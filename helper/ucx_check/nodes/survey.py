@@ -1,19 +1,20 @@
 """What task 0 has the ring measure: the speed of its links, and the route of GPU memory."""
 
-import itertools
 import time
 from dataclasses import replace
-from typing import Dict, List, Optional, Sequence, Set, Tuple
+from typing import Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 from ..checks import links as checks
 from ..gauge import MOST_TRIES
 from ..protocol import CUDA, HOST
 from ..report import GpuEcho, LinkSpeed, Report, Transfer
 from .cues import Conductor, Cue
-from .notes import Node
+from .notes import Door, Node
 
-# Links that are timed again take turns, as far as this many allow.
-MOST_EXTRA_TURNS = 8
+# For links that are timed one at a time. The rest are then timed together.
+SECONDS_ALONE = 1.6
+# A slow link counts for no more, so that a few of them leave time for the others.
+LONGEST_TURN = 0.3
 
 
 def _port_rate(ends: Sequence[Report], carriers: Sequence[str]) -> Optional[float]:
@@ -37,42 +38,45 @@ def links_of(reports: Sequence[Report], moved: Sequence[Transfer]) -> Dict[int, 
     return dict(found.values())
 
 
-def turns(links: Dict[int, LinkSpeed], least: int) -> List[List[int]]:
+def turns(links: Dict[int, LinkSpeed], alone: bool) -> Iterator[List[int]]:
     """No two links of a turn share a node, where each would get half of its port."""
-    ranks: List[List[int]] = [[] for _ in range(min(least, len(links)))]
-    busy: List[Set[str]] = [set() for _ in ranks]
-    for rank, link in links.items():
-        free = [turn for turn, hosts in enumerate(busy) if not hosts & {link.sender, link.peer}]
-        if not free:
-            free, ranks, busy = [len(ranks)], [*ranks, []], [*busy, set()]
-        turn = min(free, key=lambda turn: len(ranks[turn]))
-        ranks[turn].append(rank)
-        busy[turn].update([link.sender, link.peer])
-    return ranks
+    waiting, left = dict(links), SECONDS_ALONE if alone else 0.0
+    while waiting:
+        busy: Set[str] = set()
+        turn, started = [], time.monotonic()
+        for rank, link in list(waiting.items())[: 1 if left > 0 else None]:
+            if not {link.sender, link.peer} & busy:
+                busy.update([link.sender, link.peer])
+                turn.append(rank)
+                del waiting[rank]
+        yield turn
+        left -= min(LONGEST_TURN, time.monotonic() - started)
 
 
 def time_links(
-    conductor: Conductor, links: Dict[int, LinkSpeed], able: Set[int], least: Optional[float]
+    conductor: Conductor, links: Dict[int, LinkSpeed], doors: Sequence[Door], least: Optional[float]
 ) -> None:
-    """Those of the `able` ranks. One that seems slow is timed again, for longer and in quiet."""
-    ranks, all_links = list(links), list(links.values())
-    due = [rank for rank in ranks if rank in able]
-    for least_turns in itertools.chain([1], itertools.repeat(MOST_EXTRA_TURNS)):
-        for turn in turns({rank: links[rank] for rank in due}, least_turns):
+    """A link that seems slow is timed again, for longer and alone."""
+    all_links = list(links.values())
+    able = {r for r in links if doors[r].takes_orders and doors[(r + 1) % len(doors)].takes_orders}
+    due = sorted(able)
+    # Or nodes that share their cores would time each other.
+    alone = len({door.boot_id for door in doors}) < len({door.host for door in doors})
+    while due:
+        for turn in turns({rank: links[rank] for rank in due}, alone):
             if time.monotonic() >= conductor.deadline:
                 return
             for rank, reply in zip(turn, conductor.ask(Cue("time", turn))):
                 links[rank].record(reply.speed, reply.error)
                 if not reply.speed:
-                    able = able - {rank}
+                    able.remove(rank)
+        alone = True
         suspects = {*checks.slow(all_links), *checks.too_slow(all_links, least)}
         due = [
             rank
             for place, (rank, link) in enumerate(links.items())
             if place in suspects and rank in able and link.speed and link.speed.tries < MOST_TRIES
         ]
-        if not due:
-            return
 
 
 def with_gpus(reports: Sequence[Report]) -> List[int]:

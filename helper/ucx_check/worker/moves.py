@@ -1,6 +1,7 @@
 """The messages on a link, once it is connected. One end orders a move, and the other obeys."""
 
 import asyncio
+import functools
 import os
 import statistics
 import struct
@@ -40,6 +41,8 @@ class Order(NamedTuple):
 class End(Generic[Buffer]):
     def __init__(self, endpoint: Endpoint, memory: Memory[Buffer]) -> None:
         self._send, self._recv, self._memory = endpoint.send, endpoint.recv, memory
+        # Kept for both directions, since new pages cost more than the message does.
+        self._stream_buffer = functools.lru_cache(1)(memory.allocate)
 
     def _filled(self, size: int) -> Buffer:
         buffer = self._memory.allocate(size)
@@ -96,7 +99,7 @@ class Leader(End[Buffer]):
 
     async def _stream(self, order: Order) -> float:
         """The least seconds of a message in one direction, with a nod in the other."""
-        buffer = self._filled(order.size)
+        buffer = self._stream_buffer(order.size)
         await self._give(order)
         times = []
         for _ in range(order.times):
@@ -159,13 +162,13 @@ class Follower(End[Buffer]):
             await self._send(outbox)
 
     async def _take(self, order: Order) -> None:
-        buffer = self._memory.allocate(order.size)
+        buffer = self._stream_buffer(order.size)
         for _ in range(order.times):
             await self._recv(buffer)
             await self._nod()
 
     async def _hand_over(self, order: Order) -> None:
-        buffer = self._filled(order.size)
+        buffer = self._stream_buffer(order.size)
         for _ in range(order.times):
             await self._await_nod()
             await self._send(buffer)

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "93f81f92a6000dd407dfabcc2a52d05f1d9b22190751ff7349cc7af936ba59a9"
+HELPER_DIGEST = "5ec8c11b78206ee2e7daf262dad8f6d17604f698734f8ad396e6941d4c29f58e"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
