@@ -8,6 +8,8 @@ from support.bindings import findings
 from support.probes import mock_gpus
 
 MBIT = 1e6 / 8
+# A limit lets a burst pass at once.
+LEEWAY = 1.1
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def test_a_link_of_one_megabit_is_measured_and_named_within_the_timeout(cluster,
     text = findings(report, "links")
     assert "warn: Slow links:\n  node1 to node2: " in text and "kB/s out of node2" in text
     assert "far below its port's 10 Gbit/s" in text
-    assert rates(report)["node1", "node2"] <= MBIT
+    assert rates(report)["node1", "node2"] <= MBIT * LEEWAY
 
 
 def test_a_required_rate_is_held_against_the_slower_direction(cluster, srun):
@@ -35,7 +37,7 @@ def test_a_required_rate_is_held_against_the_slower_direction(cluster, srun):
     (problem,) = report["problems"]
     assert "below the required 20 MB/s" in problem and "The likely cause is node2:" in problem
     assert [link["speed"]["tries"] for link in report["links"][:2]] == [3, 3]
-    assert max(list(rates(report).values())[:2]) <= 100 * MBIT
+    assert max(list(rates(report).values())[:2]) <= 100 * MBIT * LEEWAY
     assert srun("--min-bandwidth=100kB/s")["ok"]
 
 

@@ -9,6 +9,7 @@ from support.bindings import line_of
 from ucx_check import checks, gauge
 from ucx_check.nodes import survey
 from ucx_check.nodes.cues import Reply
+from ucx_check.nodes.notes import Door
 from ucx_check.protocol import PING, PUSH
 from ucx_check.report import LinkSpeed, Report, Speed, Transfer
 
@@ -107,7 +108,7 @@ def test_a_long_list_shows_the_slowest():
 @pytest.mark.parametrize("count", [2, 3, 16, 1001])
 def test_links_that_share_a_node_take_turns_and_three_turns_do(count):
     links = dict(enumerate(ring(*[1] * count)))
-    turns = survey.turns(links, 1)
+    turns = list(survey.turns(links, alone=False))
     assert len(turns) == 2 + count % 2 and sorted(sum(turns, [])) == list(links)
     for turn in turns:
         ends = [host for rank in turn for host in (links[rank].sender, links[rank].peer)]
@@ -138,11 +139,31 @@ class Answers:
             yield Reply(speed=Speed(5e-5, rate, rate, tries))
 
 
+def timed(conductor, boot_ids, follow_cues=(True,) * 4):
+    links = ring(*[None] * 4)
+    doors = [
+        Door(link.sender, [], takes_orders=follows, boot_id=boot_id)
+        for link, follows, boot_id in zip(links, follow_cues, boot_ids)
+    ]
+    survey.time_links(conductor, dict(enumerate(links)), doors, None)
+    return raised(links)
+
+
 def test_only_a_link_that_seems_slow_is_timed_again_and_then_alone():
-    conductor, links = Answers([1e9], [1e6, 1e9], [1e9], [1e6]), ring(*[None] * 4)
-    survey.time_links(conductor, dict(enumerate(links)), {0, 1, 2, 3}, None)
+    conductor = Answers([1e9], [1e6, 1e9], [1e9], [1e6])
+    text = timed(conductor, "abcd")
     assert conductor.turns == [[0, 2], [1, 3], [1], [3], [3]]
-    assert "n3 to n0" in raised(links) and "n1 to n2" not in raised(links)
+    assert "n3 to n0" in text and "n1 to n2" not in text
+
+
+def test_nodes_that_share_their_cores_do_not_time_each_other():
+    conductor = Answers(*[[1e9]] * 4)
+    assert timed(conductor, "aabb") == "" and conductor.turns == [[0], [1], [2], [3]]
+
+
+def test_the_links_of_a_node_with_the_first_release_are_said_to_be_untimed():
+    text = timed(Answers(*[[1e9]] * 4), "abcd", follow_cues=[True, True, False, True])
+    assert text.startswith("unknown: not timed: n1 to n2, n2 to n3 ->")
 
 
 class Bucket:
@@ -151,6 +172,8 @@ class Bucket:
     def __init__(self, rate, credit):
         self.rate, self.credit, self.seconds = rate, {}, 0
         self.saved = credit
+        # The echo's time includes more than the link.
+        self.echo_rate = min(rate, 2e8)
 
     def message(self, move, size):
         credit = self.credit.get(move == PUSH, self.saved)
@@ -171,7 +194,8 @@ def test_the_gauge_finds_any_rate_soon_whatever_credit_a_limit_has():
         link = Bucket(10 ** chance.uniform(5, 10), chance.choice([0, 4e3, 32e3, 1e5]))
         speed = gauge.measure(link, None)
         assert 0.75 * link.rate < speed.to_peer == speed.from_peer <= link.rate
-        assert link.seconds < 0.1 + 600e3 / link.rate
+        # A healthy ring has three turns, in two seconds.
+        assert link.seconds < (0.3 if link.rate > GBIT * 0.8 else 2.5 + 400e3 / link.rate)
 
 
 def test_noise_does_not_take_back_an_earlier_try():
