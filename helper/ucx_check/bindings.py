@@ -9,8 +9,14 @@ _SPINS = ("Each process spins on a core, even when idle.",)
 _IN_LOOP = ("Transfers advance only while the event loop runs, not beside a long computation.",)
 _FUTURES = {"UCXPY_PROGRESS_MODE": "thread", "UCXPY_ENABLE_PYTHON_FUTURE": "1"}
 _WAKES = (
-    "Each process has one more thread, through which every completion passes. A program must call "
-    "ucxx.reset() before it exits, as Dask does.",
+    "Each process has one more thread, through which every completion passes. A program "
+    "other than Dask hangs at its exit, unless it calls ucxx.reset() first.",
+)
+# Or each frame of a Dask message waits for the one before it to pass through both threads.
+_FRAMES_AT_ONCE = {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
+_ALL_ALIKE = (
+    "Give the DASK_ variable to the scheduler, every worker and every client. One that lacks it "
+    "crashes the scheduler when it connects. It is not for jobs with GPU buffers.",
 )
 
 
@@ -34,6 +40,10 @@ class Binding(NamedTuple):
     has_ucx_info: bool
     # Other than the default, the cheapest first.
     progress_modes: Tuple[ProgressMode, ...]
+    # The one that `bench` tries with a higher rendezvous threshold, which needs a recent UCX.
+    eager_mode: Optional[str]
+    # What Dask needs besides, to gain from the mode of that name.
+    for_dask: Optional[ProgressMode]
     # The variable, if any, under which it does not ask UCX to wake it.
     no_wakeup: Optional[str]
     # Under these, no thread of its own takes a GPU. Such a thread needs another package.
@@ -57,6 +67,8 @@ UCX_PY = Binding(
     hwloc_modules=("ucp._libs.topological_distance",),
     has_ucx_info=True,
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
+    eager_mode=None,
+    for_dask=None,
     no_wakeup="UCXPY_NON_BLOCKING_MODE",
     without_gpu_thread={},
     gpu_thread_remedy="",
@@ -79,6 +91,8 @@ UCXX = Binding(
         ProgressMode("blocking", {"UCXPY_PROGRESS_MODE": "blocking"}, _IN_LOOP),
         ProgressMode("polling", {"UCXPY_PROGRESS_MODE": "polling"}, _SPINS + _IN_LOOP),
     ),
+    eager_mode="blocking",
+    for_dask=ProgressMode("futures", _FRAMES_AT_ONCE, _ALL_ALIKE),
     no_wakeup=None,
     without_gpu_thread={"UCXPY_PROGRESS_MODE": "blocking"},
     gpu_thread_remedy="Set that for your job too. Or install cuda.core, which UCXX's progress "

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -13,7 +12,7 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Mapping, Optional, Type
+from typing import Any, Callable, Mapping, Optional, Type, TypeVar
 
 from .protocol import Raised, T, decode
 from .ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
@@ -21,6 +20,7 @@ from .ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
 WORKER = str(Path(__file__).with_name("worker") / "__main__.py")
 LOG_LINES_SHOWN = 6
 SECONDS_TO_DIE = 0.5
+Self = TypeVar("Self")
 
 
 class WorkerFailure(Exception):
@@ -44,45 +44,43 @@ class Worker:
         self.deadline = deadline
         self._log = tempfile.TemporaryFile()
         # A pipe of their own for the answers, since UCX and Python's start-up files print.
-        reader, writer = os.pipe()
+        (reader, answers), (requests, writer) = os.pipe(), os.pipe()
         self._answers = os.fdopen(reader, "rb", buffering=0)
-        self._process = subprocess.Popen(
-            [sys.executable, WORKER, str(self._time_left()), str(writer), role],
-            pass_fds=[writer],
-            stdin=subprocess.PIPE,
+        self._requests = os.fdopen(writer, "wb", buffering=0)
+        try:
+            self._end = self._start(role, environ, requests, answers)
+        finally:
+            os.close(requests)
+            os.close(answers)
+
+    def _start(
+        self, role: str, environ: Mapping[str, str], requests: int, answers: int
+    ) -> Callable[[], Optional[int]]:
+        """Gives a function that ends it, as `end` does."""
+        process = subprocess.Popen(
+            [sys.executable, WORKER, str(self._time_left()), str(answers), role],
+            pass_fds=[answers],
+            stdin=requests,
             stdout=self._log,
             stderr=self._log,
             env=environ,
-            bufsize=0,
         )
-        os.close(writer)
+        return lambda: end(process)
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        assert self._process.stdin
-        with self._log, self._answers, self._process.stdin:
-            end(self._process)
+        with self._log, self._answers, self._requests:
+            self._end()
 
     def _time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
 
-    def pause(self) -> None:
-        self._process.send_signal(signal.SIGSTOP)
-
-    def resume(self) -> None:
-        self._process.send_signal(signal.SIGCONT)
-
-    def resident_bytes(self) -> int:
-        pages = Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]
-        return int(pages) * resource.getpagesize()
-
     def tell(self, message: Any) -> None:
         """`message` is one of `protocol`."""
-        assert self._process.stdin
         try:
-            self._process.stdin.write(json.dumps(asdict(message)).encode() + b"\n")
+            self._requests.write(json.dumps(asdict(message)).encode() + b"\n")
         except BrokenPipeError:
             pass  # answer() says why it ended.
 
@@ -91,7 +89,7 @@ class Worker:
             raise self._failure("no answer before the timeout")
         line = self._answers.readline()
         if not line:
-            status = end(self._process)
+            status = self._end()
             if status and status < 0:
                 raise self._failure(f"crashed ({signal.strsignal(-status)})")
             raise self._failure(f"ended with status {status}")

@@ -170,6 +170,38 @@ class Timed:
     seconds: List[float]
 
 
+# The role `fork`: one Preload, and then any number of Parenting, each answered with Child.
+
+
+@dataclass
+class Preload:
+    binding: str
+
+
+@dataclass
+class Fork:
+    role: str
+    settings: Dict[str, str]
+    # Descriptors of the check.
+    requests: int
+    answers: int
+    log: int
+
+
+@dataclass
+class Parenting:
+    start: Optional[Fork] = None
+    # A child's process id.
+    end: Optional[int] = None
+
+
+@dataclass
+class Child:
+    process: int
+    # Once it has ended, as subprocess gives it.
+    status: Optional[int] = None
+
+
 @dataclass
 class Raised:
     """Stands in for any answer, so no other may have this key."""

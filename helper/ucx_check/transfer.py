@@ -7,7 +7,7 @@ import os
 import re
 import time
 from dataclasses import replace
-from typing import Callable, Dict, Iterator, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from . import protocol, transports, ucx_log
 from .addresses import own_addresses, to_try_within_host
@@ -44,6 +44,7 @@ class Terms(NamedTuple):
     listeners_settings: Mapping[str, str] = {}
     # Whether a worker gives way to other processes while it waits. A job's do not.
     yields: bool = True
+    new_worker: Callable[[str, float, Mapping[str, str]], Worker] = Worker
 
     def start(self, role: str, secret: str) -> Worker:
         # The listener keeps the user's log settings, since those can stop a job too.
@@ -55,7 +56,7 @@ class Terms(NamedTuple):
             )
             if memory == CUDA:
                 environ["UCX_PROTO_INFO"] = "y"
-        worker = Worker(role, self.deadline, environ)
+        worker = self.new_worker(role, self.deadline, environ)
         first = list(self.first_imports)
         worker.tell(protocol.Traffic(self.binding.module, secret, first, memory, self.yields))
         return worker
@@ -97,8 +98,7 @@ class Link(contextlib.ExitStack):
         # After an echo from GPU memory, if it can be told.
         self.gpu_route: Optional[str] = None
         self._listener = remote or self.enter_context(Listener(terms))
-        # The sender comes last, once it is connected.
-        self._workers = [self._listener.worker] if isinstance(self._listener, Listener) else []
+        self._sender: Optional[Worker] = None
 
     def _time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
@@ -171,30 +171,18 @@ class Link(contextlib.ExitStack):
                     failures.append(f"through {address}: {self._told(failure)}")
                     continue
                 self.push(attempt.pop_all())
-                self._workers.append(sender)
+                self._sender = sender
                 return moved
         raise TransferFailure("\n".join(failures))
 
     def time(self, move: str, plan: Sequence[Tuple[int, int]]) -> List[float]:
         """After `echo`: a figure for each size. `worker.moves.Leader` says what each move's is."""
-        sender = self._workers[-1]
-        sender.tell(protocol.Moves(move, list(plan)))
+        assert self._sender
+        self._sender.tell(protocol.Moves(move, list(plan)))
         try:
-            return sender.answer(protocol.Timed, self._time_left()).seconds
+            return self._sender.answer(protocol.Timed, self._time_left()).seconds
         except WorkerFailure as failure:
             raise TransferFailure(self._told(failure)) from None
-
-    @contextlib.contextmanager
-    def awake(self) -> Iterator[None]:
-        """Afterwards its workers are stopped, or one that polls would take a core."""
-        for worker in self._workers:
-            worker.resume()
-        yield
-        for worker in self._workers:
-            worker.pause()
-
-    def resident_bytes(self) -> int:
-        return sum(worker.resident_bytes() for worker in self._workers)
 
 
 def loopback_cure(ucx_version: str, environ: Mapping[str, str]) -> Dict[str, str]:

@@ -7,8 +7,8 @@ import sys
 import pytest
 from support import downloads
 from support.bindings import Binding, findings
-from support.commands import isolated, lacking
-from support.probes import NEW
+from support.commands import BARE_ENV, isolated, lacking, run
+from support.probes import NEW, mock_gpus
 from ucx_check.bench import output as bench_output
 from ucx_check.bench.results import Bench
 from ucx_check.protocol import decode
@@ -27,7 +27,8 @@ def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path)
     result = ucxx.check("bench", "--json", "--rounds=3", AMPLE, "--plot", cwd=tmp_path)
     bench = json.loads(result.stdout)["bench"]
     rows = {row["name"]: row for row in bench["results"]}
-    names = ["default", "shm", "blocking", "polling", "shm+blocking", "shm+polling"]
+    modes = ["futures", "blocking", "polling"]
+    names = ["default", "shm", *modes, *(f"shm+{mode}" for mode in modes), "shm+blocking+eager"]
     assert list(rows) == [*names, "ucx_perftest"]
     steps = [line.split()[-1] for line in result.stderr.splitlines() if line.startswith("round")]
     assert [step for step in steps if step in names] == names + names[::-1] + names
@@ -42,7 +43,15 @@ def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path)
     assert [rows["shm"]["sizes"][end]["bytes"] for end in (0, -1)] == [8, 64 << 20]
     assert bench["recommended"]["settings"] == rows[bench["recommended"]["name"]]["settings"]
     assert (tmp_path / "ucx-py-bench.png").read_bytes().startswith(b"\x89PNG")
-    assert "of limit" in bench_output.table(decode(Bench, bench))
+    assert rows["futures"]["waiting_cpu"] < rows["default"]["waiting_cpu"]
+    for_many = bench["recommended_for_many"]
+    assert (
+        for_many["name"].endswith("futures") and "crashes the scheduler" in for_many["prices"][-1]
+    )
+    pasted = bench_output.table(decode(Bench, bench)).partition("as in Dask:\n")[2]
+    exported = run("sh", "-ec", f"{pasted}\nenv", env=BARE_ENV).stdout.splitlines()
+    assert {f"{name}={value}" for name, value in for_many["settings"].items()} <= set(exported)
+    assert "DASK_DISTRIBUTED_UCXX__MULTI_BUFFER=True" in exported
 
 
 @pytest.mark.slow
@@ -53,13 +62,13 @@ def test_the_table_has_each_tuning_and_one_round_gives_no_advice(binding):
     last = [line[9:].split() for line in output.partition("\n 64 MiB")[2].splitlines()[1:6]]
     assert [row[0] for row in last] == ["shm", "polling", "shm+polling", "try-1", "ucx_perftest"]
     assert last[-1][3] == "100.0%"
-    assert "default       over tcp/eth0\n" in output and "is one of the tunings" in output
+    assert "default             over tcp/eth0\n" in output and "is one of the tunings" in output
     assert "UCX_RNDV_THRESH=inf NOTE='a b'" in output and "try-2: cannot open a listener" in output
     assert output.endswith("No advice: too few rounds.\n")
 
 
 @pytest.mark.slow
-def test_without_its_own_perftest_there_is_no_limit(tmp_path):
+def test_a_shm_install_has_shm_by_default_and_no_limit_without_its_own_perftest(tmp_path):
     prefix = tmp_path / "ucx"
     prefix.mkdir()
     for name in ("include", "lib"):
@@ -69,10 +78,35 @@ def test_without_its_own_perftest_there_is_no_limit(tmp_path):
         .install()
         .report("bench", "--rounds=1", AMPLE)
     )
-    # The shm variant does not leak into the row that is without it.
-    assert report["bench"]["results"][0]["transports"] == ["tcp/eth0"]
+    assert report["bench"]["results"][0]["transports"] == ["sysv/memory"]
     assert findings(report, "bench").count("has no bin/ucx_perftest") == 1
     assert {c["share_of_limit"] for r in report["bench"]["results"] for c in r["sizes"]} == {None}
+
+
+@pytest.mark.slow
+def test_gpu_memory_is_timed_in_each_row(binding, tmp_path):
+    arguments = ["bench", "--memory", "cuda", "--rounds=1", AMPLE]
+    bench = binding.report(*arguments, environ=mock_gpus(tmp_path))["bench"]
+    own = [row for row in bench["results"] if row["name"] != "ucx_perftest"]
+    assert bench["memory"] == "cuda" and len(own) == 4
+    assert all(row["transports"] == ["cuda_ipc/cuda"] for row in own)
+    assert f" {64 << 20}\n" in (tmp_path / "used").read_text()
+
+
+@pytest.mark.slow
+def test_a_row_that_crashes_is_named_and_the_others_go_on(binding, tmp_path):
+    code = """
+honest = ucp.create_listener
+def crash(*arguments):
+    if os.environ.get("UCX_MM_ERROR_HANDLING") == "y":
+        print("Last words.", flush=True)
+        os.abort()
+    return honest(*arguments)
+ucp.create_listener = crash"""
+    report = binding.report("bench", "--rounds=1", AMPLE, environ=binding.altered(tmp_path, code))
+    assert [row["name"] for row in report["bench"]["results"][:2]] == ["default", "polling"]
+    expected = "warn: shm: cannot open a listener: crashed (Aborted)\n  | Last words."
+    assert expected in findings(report, "bench")
 
 
 def test_changed_data_fails_the_benchmark(binding, tmp_path):
@@ -80,7 +114,8 @@ def test_changed_data_fails_the_benchmark(binding, tmp_path):
 honest = ucp.core.Endpoint.recv
 async def flip(self, buffer):
     await honest(self, buffer)
-    buffer[-1] ^= 'send' in sys.argv and len(buffer) == 64 << 20
+    if len(buffer) == 64 << 20:
+        buffer[-1] = (buffer[-1] + 1) % 256
 ucp.core.Endpoint.recv = flip"""
     report = binding.report("bench", AMPLE, environ=binding.altered(tmp_path, code), status=1)
     assert report["bench"] is None and "67108864 bytes came back changed" in report["problems"][0]

@@ -215,3 +215,10 @@ def test_passes_on_the_oldest_and_newest_ucx(tmp_path, version):
     # `import ucp` does not load the module that uses hwloc, but the check does.
     next(built.site_dir.rglob("topological_distance*.so")).unlink()
     assert "topological_distance" in problem(built)
+
+
+def test_on_one_node_a_required_rate_is_held_against_the_link_within_it(binding):
+    (link,) = binding.report("--min-bandwidth=1MB/s")["links"]
+    assert link["sender"] == link["peer"] and link["bytes_per_second"] > 1e6
+    (problem,) = binding.report("--min-bandwidth", "900", "GB/s", status=1)["problems"]
+    assert "below the required 900 GB/s" in problem and "run on two nodes" in problem

@@ -11,6 +11,7 @@ from support.bindings import findings
 from support.commands import isolated
 from support.downloads import DASK, NEWER_DASK
 from support.probes import NEW
+from ucx_check.bindings import UCXX
 
 INFINIBAND = {"DASK_DISTRIBUTED__COMM__UCX__INFINIBAND": "True"}
 
@@ -148,7 +149,7 @@ def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause)
 
 
 RUNNING = """
-import json, os, subprocess, sys, time, distributed
+import json, os, subprocess, sys, traceback, distributed
 protocol, directory, command, other_ucx = sys.argv[1:]
 file = directory + "/scheduler.json"
 dask = [sys.executable, "-m", "dask"]
@@ -174,13 +175,21 @@ try:
     by_address = ["--scheduler", client.scheduler.address]
     target = ["--scheduler-file", file] if protocol == "tcp" else by_address
     checked = subprocess.run([command, "dask", "--json", *target], capture_output=True)
+    if protocol != "tcp":
+        name = "DASK_DISTRIBUTED_UCXX__MULTI_BUFFER"
+        unlike = {**os.environ, name: str(name not in os.environ)}
+        refused = subprocess.run([command, "dask", *target], capture_output=True, env=unlike)
+        remedy = f"-> Export {name}={name in os.environ} here."
+        assert refused.returncode == 1 and remedy in refused.stdout.decode(), refused.stdout
     assert state() == before and kept.result() == 3
     open(directory + "/report.json", "wb").write(checked.stdout)
+except BaseException:
+    traceback.print_exc()
 finally:
     for process in processes:
         process.kill()
         process.wait()
-os._exit(0)
+os._exit(0 if os.path.exists(directory + "/report.json") else 1)
 """
 
 
@@ -192,9 +201,15 @@ def running(ucxx, environ, protocol, directory):
     return json.loads((directory / "report.json").read_text())
 
 
+AS_ADVISED = {**UCXX.progress_modes[0].settings, **UCXX.for_dask.settings}
+
+
 @pytest.mark.slow
-def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(ucxx, with_dask, tmp_path):
-    report = running(ucxx, with_dask(ucxx), "ucxx", tmp_path)
+@pytest.mark.parametrize("settings", [{}, AS_ADVISED], ids=["default", "as advised"])
+def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(
+    ucxx, with_dask, tmp_path, settings
+):
+    report = running(ucxx, with_dask(ucxx, **settings), "ucxx", tmp_path)
     assert report["ok"] and report["dask"]["job"] is None
     text = findings(report, "dask workers")
     (other,) = (w["address"] for w in report["dask"]["workers"] if w["ucx_version"] == NEW)

@@ -66,7 +66,7 @@ def test_gpus_that_cannot_reach_each_other_are_seen_though_no_tcp_is_used(bindin
 
 def test_a_crash_is_a_finding_and_leaves_no_core(binding, gpus, tmp_path):
     (start := tmp_path / "start").mkdir()
-    environ = {**gpus, "UCX_TLS": "tcp"}
+    environ = {**gpus, "UCX_TLS": "tcp,sysv", "UCX_MM_ERROR_HANDLING": "y"}
     report = binding.report(environ=environ, setup="ulimit -Sc hard", cwd=start)
     text = findings(report, "gpu memory")
     assert text.startswith("warn: No GPU memory moved") and "crashed (Segmentation fault)" in text

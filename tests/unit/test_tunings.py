@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from ucx_check.bench import tunings
-from ucx_check.bindings import UCX_PY
+from ucx_check.bench import results, tunings
+from ucx_check.bindings import UCX_PY, UCXX
 
 
 def advice(speedups, rounds=8, noise=0.1, seed=0):
@@ -40,3 +40,38 @@ def test_noise_alone_is_hardly_ever_a_gain():
 
 def test_two_rounds_prove_nothing():
     assert advice({"shm": (9, 9)}, rounds=2) == "default"
+
+
+def for_many(binding, seconds, quiet, more=None):
+    """Each row takes one second unless `seconds` has it, and spins unless `quiet` says so."""
+    safe, rows = tunings.safe_tunings(binding), []
+    for tuning in safe:
+        time = seconds.get(tuning.name, 1)
+        cell = results.Cell(1, time, 1 / time, None, 0, [time] * 3)
+        cpu = 0.03 if quiet(tuning.name) else 1
+        rows.append(results.Row(tuning.name, tuning.settings, None, [cell], cell, cpu))
+    return results.for_many(safe, rows, more)
+
+
+@pytest.mark.parametrize(
+    "binding, seconds, expected",
+    [
+        (UCXX, {"shm+blocking": 0.2}, "futures"),
+        (UCXX, {"shm+futures": 0.5}, "shm+futures"),
+        (UCX_PY, {"polling": 0.2}, "default"),
+        (UCX_PY, {"shm": 0.5, "shm+polling": 0.1}, "shm"),
+    ],
+)
+def test_many_messages_get_the_best_row_that_does_not_spin(binding, seconds, expected):
+    def quiet(name):
+        return "futures" in name if binding is UCXX else "polling" not in name
+
+    assert for_many(binding, seconds, quiet).name == expected
+
+
+def test_dasks_setting_comes_with_its_mode_only_and_a_loss_is_a_price():
+    (name,) = UCXX.for_dask.settings
+    found = for_many(UCXX, {"futures": 2}, "futures".__eq__, UCXX.for_dask)
+    assert name in found.settings and "it takes 2.0x as long" in found.prices[1]
+    found = for_many(UCXX, {"blocking": 0.5}, lambda _: False, UCXX.for_dask)
+    assert found.settings == {"UCXPY_PROGRESS_MODE": "blocking"}

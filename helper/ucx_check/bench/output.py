@@ -5,13 +5,13 @@ import shlex
 import statistics
 import textwrap
 from pathlib import Path
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 from ..protocol import CUDA
 from ..rates import size_text
 from ..report import Report
 from .results import Advice, Bench, Cell, Row
-from .tunings import LIMIT
+from .tunings import DEFAULT, LIMIT, MOST_WAITING_CPU
 
 NAME_WIDTH = 20
 LAYOUT = f"{{:>7}}  {{:{NAME_WIDTH}}}{{:>12}}{{:>12}}{{:>10}}{{:>8}}"
@@ -21,19 +21,24 @@ def _settings_text(settings: Dict[str, str]) -> str:
     return " ".join(f"{name}={shlex.quote(value)}" for name, value in settings.items())
 
 
-def _advice(workload: str, advice: Advice) -> List[str]:
+def _advice(workload: str, advice: Advice, more_gains: Sequence[str] = ()) -> List[str]:
     if not advice.settings:
-        return [f"For {workload}, use no tuning: none gains more than the noise."]
-    gains = ", ".join(f"{g.speedup:.1f}x at {size_text(g.bytes)}" for g in advice.gains)
-    remarks = [
-        f"Gain: {gains or 'less CPU while it waits'}.",
-        *(f"Price: {p}" for p in advice.prices),
-    ]
+        return [f"For {workload}, use no tuning: none gains more than the noise or its price."]
+    gains = [*(f"{g.speedup:.1f}x at {size_text(g.bytes)}" for g in advice.gains), *more_gains]
+    remarks = [f"Gain: {', '.join(gains)}."] if gains else []
+    remarks += [f"Price: {price}" for price in advice.prices]
     # As comments, so that all of it can be pasted.
     notes = [
         textwrap.fill(r, 96, initial_indent="  # ", subsequent_indent="  #   ") for r in remarks
     ]
     return [f"For {workload}:", f"  export {_settings_text(advice.settings)}", *notes]
+
+
+def _cpu_saved(bench: Bench, advice: Advice) -> List[str]:
+    cpu = {row.name: row.waiting_cpu or 0 for row in bench.results}
+    tuned, plain = cpu[advice.name], cpu[DEFAULT.name]
+    text = f"a waiting receive takes {tuned:.0%} of a core in place of {plain:.0%}"
+    return [text] if tuned <= MOST_WAITING_CPU < plain else []
 
 
 def _where(bench: Bench) -> str:
@@ -87,7 +92,8 @@ def table(bench: Bench) -> str:
     if not (bench.recommended and bench.recommended_for_many):
         return "\n".join([*lines, "", "No advice: too few rounds."])
     ping_pong = _advice("one message at a time", bench.recommended)
-    many = _advice("many messages at once, as in Dask", bench.recommended_for_many)
+    for_many = bench.recommended_for_many
+    many = _advice("many messages at once, as in Dask", for_many, _cpu_saved(bench, for_many))
     return "\n".join([*lines, "", *ping_pong, "", *many])
 
 

@@ -2,8 +2,9 @@
 
 import statistics
 from dataclasses import dataclass
-from typing import Dict, List, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence
 
+from ..bindings import ProgressMode
 from . import tunings
 from .samplers import Sampler
 from .tunings import DEFAULT, LIMIT, Tuning
@@ -106,19 +107,25 @@ def _advice(best: Tuning, cells: Sequence[Cell], default: Sequence[Cell]) -> Adv
     return Advice(best.name, best.settings, best.prices, gains)
 
 
-def advice(safe: Sequence[Tuning], rows: Sequence[Row]) -> Tuple[Advice, Advice]:
-    """For a ping-pong, and for many messages."""
-    named = {row.name: row for row in rows}
-    safe = [tuning for tuning in safe if tuning.name in named]
-    sizes = {t.name: named[t.name].sizes for t in safe}
-    many = {t.name: list(filter(None, [named[t.name].many])) for t in safe}
+def for_ping_pong(safe: Sequence[Tuning], rows: Sequence[Row]) -> Advice:
+    """`safe` has those that have a row."""
+    cells = {row.name: row.sizes for row in rows}
+    samples = {name: [cell.samples for cell in each] for name, each in cells.items()}
+    best = tunings.recommend(safe, samples)
+    return _advice(best, cells[best.name], cells[DEFAULT.name])
 
-    def samples(cells: Dict[str, List[Cell]]) -> Dict[str, tunings.Samples]:
-        return {name: [cell.samples for cell in each] for name, each in cells.items()}
 
-    for_ping_pong = tunings.recommend(safe, samples(sizes))
-    for_many = tunings.recommend(safe, samples(many))
-    return (
-        _advice(for_ping_pong, sizes[for_ping_pong.name], sizes[DEFAULT.name]),
-        _advice(for_many, many[for_many.name], many[DEFAULT.name]),
-    )
+def for_many(safe: Sequence[Tuning], rows: Sequence[Row], more: Optional[ProgressMode]) -> Advice:
+    """`more` is added if the advice has the mode of its name."""
+    cells = {row.name: row.many for row in rows if row.many}
+    samples = {name: [cell.samples] for name, cell in cells.items()}
+    best = tunings.recommend_for_many(safe, samples, {r.name: r.waiting_cpu or 0 for r in rows})
+    tuned, plain = cells[best.name], cells[DEFAULT.name]
+    found = _advice(best, [tuned], [plain])
+    if tunings.is_faster(plain.samples, tuned.samples):
+        loss = f"With nothing else to do, it takes {tuned.seconds / plain.seconds:.1f}x as long."
+        found.prices = (*found.prices, loss)
+    if more and more.name in best.name.split("+"):
+        found.settings = {**found.settings, **more.settings}
+        found.prices = (*found.prices, *more.prices)
+    return found

@@ -14,11 +14,9 @@ from ..report import FAIL, WARN, Finding, Report
 from ..transfer import TransferFailure
 from . import perftest, results, tunings, workloads
 from .network import Peer
+from .nursery import Nursery
 from .samplers import BindingSampler, PerftestSampler, Sampler, Stage
 from .tunings import DEFAULT, LIMIT, Tuning
-
-# For the processes that wait. With the 256 MiB of a sample's buffers, it stays under 1 GB.
-MOST_WAITING_BYTES = 500 << 20
 
 
 class Wishes(NamedTuple):
@@ -67,9 +65,6 @@ def _run_rounds(
                 if not report.ok:
                     return 0
                 rows.remove(row)
-                row.close()
-            if sum(each.resident_bytes() for each in rows) > MOST_WAITING_BYTES:
-                row.close()
         duration = time.monotonic() - started
     return most_rounds
 
@@ -99,6 +94,15 @@ def _stage(report: Report, request: Request, memory: str, peer: Optional[Peer]) 
     return Stage(terms, workloads.fitting(None), libucp, report.transfer.address)
 
 
+def _forking(stage: Stage, held: contextlib.ExitStack) -> Stage:
+    """Neither CUDA nor an MPI survives a fork, and another node's start is no quicker for it."""
+    terms = stage.terms
+    if terms.memory == CUDA or terms.first_imports or stage.other_node:
+        return stage
+    nursery = held.enter_context(Nursery(terms))
+    return stage._replace(terms=terms._replace(new_worker=nursery.new_worker))
+
+
 def run(
     report: Report, request: Request, wishes: Wishes, peer: Optional[Peer] = None
 ) -> Optional[results.Bench]:
@@ -109,16 +113,20 @@ def run(
         report.add(Finding("bench", FAIL, message, "Give it two: `srun -n1 -c2`."))
         return None
     stage = _stage(report, request, wishes.memory, peer)
-    safe = tunings.safe_tunings(stage.terms.binding, within_node=not peer)
+    # Of these two, one slows GPU buffers, and the other's price for them is not known.
+    binding, has_gpu = stage.terms.binding, report.gpus or (report.cuda and report.cuda.names)
+    eager = not has_gpu and not tunings.EAGER.settings.keys() & report.environment.keys()
+    for_dask = None if has_gpu else binding.for_dask
+    safe = tunings.safe_tunings(binding, not peer, eager)
     tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(wishes.tries, 1)]
     choices = perftest.choices(stage.terms.environ, wishes.memory == HOST and not peer)
-    rows: List[Sampler] = [
-        *(BindingSampler(tuning, stage) for tuning in safe + tried),
-        *(PerftestSampler(Tuning(LIMIT, choice), stage) for choice in choices),
-    ]
-    with contextlib.ExitStack() as running:
-        for row in rows:
-            running.push(row)
+    with contextlib.ExitStack() as held:
+        forking = _forking(stage, held)
+        rows: List[Sampler] = [
+            *(BindingSampler(tuning, forking) for tuning in safe),
+            *(BindingSampler(tuning, stage) for tuning in tried),
+            *(PerftestSampler(Tuning(LIMIT, choice), stage) for choice in choices),
+        ]
         rounds = _run_rounds(report, rows, wishes.most_rounds, request.deadline, wishes.progress)
     wishes.progress("")
 
@@ -132,13 +140,13 @@ def run(
     for row in rows:
         del row.rounds[rounds:]
     table = results.rows(rows, stage.workloads)
-    for_ping_pong, for_many = results.advice(safe, table) if enough else (None, None)
+    safe = [row.tuning for row in rows if row.tuning in safe]
     return results.Bench(
         machine=f"{cores} cores, {platform.machine()}",
         rounds=rounds,
         results=table,
-        recommended=for_ping_pong,
-        recommended_for_many=for_many,
+        recommended=results.for_ping_pong(safe, table) if enough else None,
+        recommended_for_many=results.for_many(safe, table, for_dask) if enough else None,
         many_messages=stage.workloads.many[0][1],
         memory=wishes.memory,
         nodes=[report.host, peer.host] if peer else [report.host],

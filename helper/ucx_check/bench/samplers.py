@@ -4,11 +4,11 @@ import contextlib
 import time
 from typing import ContextManager, List, NamedTuple, Optional, Protocol
 
-from ..protocol import BURST, CUDA, PING, WAIT, Plan
+from ..protocol import BURST, PING, WAIT, Plan
 from ..transfer import Link, RemoteListener, Terms
 from . import perftest
 from .tunings import Tuning
-from .workloads import Workloads
+from .workloads import Workloads, shortened
 
 # A sample that hangs must leave time for the others.
 LONGEST_SAMPLE = 20.0
@@ -33,11 +33,10 @@ class Stage(NamedTuple):
     other_node: Optional[OtherNode] = None
 
 
-class Sampler(contextlib.ExitStack):
-    """Closing one ends its processes. The next sample starts others."""
+class Sampler:
+    """Each sample has processes of its own. Kept, they would take too much memory, and the GPU."""
 
     def __init__(self, tuning: Tuning, stage: Stage) -> None:
-        super().__init__()
         self.tuning, self._stage = tuning, stage
         self.rounds: List[List[float]] = []
         self.transports: Optional[List[str]] = None
@@ -48,10 +47,6 @@ class Sampler(contextlib.ExitStack):
     def sample(self) -> List[float]:
         """The one-way seconds of each size, and then those of each of many messages, if any."""
         raise NotImplementedError
-
-    def resident_bytes(self) -> int:
-        """Of the processes that wait for the next round."""
-        return 0
 
     def _deadline(self) -> float:
         return min(self._terms.deadline, time.monotonic() + LONGEST_SAMPLE)
@@ -78,30 +73,18 @@ class PerftestSampler(Sampler):
 
 
 class BindingSampler(Sampler):
-    """On host memory its link waits between rounds, since a start takes longer than a sample."""
-
-    _link: Optional[Link] = None
-
-    def _connected(self) -> Link:
-        other_node = self._stage.other_node
-        far = self.enter_context(other_node.listener(self.tuning)) if other_node else None
-        link = self._link = self.enter_context(Link(self._terms, far))
-        self.callback(setattr, self, "_link", None)
-        link.deadline = self._deadline()
-        self.transports = link.echo([self._stage.address]).transports
-        return link
-
     def sample(self) -> List[float]:
-        link, workloads = self._link or self._connected(), self._stage.workloads
-        link.deadline = self._deadline()
-        with link.awake():
-            times = link.time(PING, workloads.ping_pong) + link.time(BURST, workloads.many)
+        stage, other_node = self._stage, self._stage.other_node
+        plan = stage.workloads.ping_pong
+        if self.rounds:
+            plan = shortened(plan, [min(times) for times in self.by_size])
+        with contextlib.ExitStack() as held:
+            far = held.enter_context(other_node.listener(self.tuning)) if other_node else None
+            link = held.enter_context(Link(self._terms, far))
+            link.deadline = self._deadline()
+            self.transports = link.echo([stage.address]).transports
+            link.deadline = self._deadline()
+            times = link.time(PING, plan) + link.time(BURST, stage.workloads.many)
             if self.waiting_cpu is None:
                 (self.waiting_cpu,) = link.time(WAIT, [(0, 0)])
-        if self._terms.memory == CUDA:
-            # Each process that waited would keep its share of the GPU.
-            self.close()
-        return times
-
-    def resident_bytes(self) -> int:
-        return self._link.resident_bytes() if self._link else 0
+            return times

@@ -1,7 +1,7 @@
 """The settings that the benchmark compares, and which of them its samples justify."""
 
 import statistics
-from typing import Dict, List, NamedTuple, Sequence, Tuple
+from typing import Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
 from ..bindings import Binding
 
@@ -12,6 +12,8 @@ Samples = Sequence[Sequence[float]]
 LEAST_GAIN = 1.3
 LEAST_SHARE_OF_WINS = 0.9
 FEWEST_ROUNDS = 3
+# Of a core. A process that takes more while it waits is spinning.
+MOST_WAITING_CPU = 0.5
 
 
 class Tuning(NamedTuple):
@@ -35,14 +37,25 @@ SHARED_MEMORY = Tuning(
         "endpoint made from a worker address, a send to a dead peer can go unreported.",
     ),
 )
+# Between nodes it is the threshold that the bindings set.
+EAGER = Tuning(
+    "eager",
+    {"UCX_RNDV_THRESH": "intra:2M,inter:8192"},
+    (
+        "Within a node, a message below 2 MiB that comes ahead of its receive is held in memory "
+        "until then. On a node with GPUs, their buffers below 2 MiB would lose CUDA IPC.",
+    ),
+)
 
 
-def safe_tunings(binding: Binding, within_node: bool = True) -> List[Tuning]:
+def safe_tunings(binding: Binding, within_node: bool = True, eager: bool = False) -> List[Tuning]:
     """The cheapest first."""
     modes = [Tuning(*mode) for mode in binding.progress_modes]
     if not within_node:
         return [DEFAULT, *modes]
-    return [DEFAULT, SHARED_MEMORY, *modes, *map(SHARED_MEMORY.plus, modes)]
+    found = [DEFAULT, SHARED_MEMORY, *modes, *map(SHARED_MEMORY.plus, modes)]
+    with_eager = [SHARED_MEMORY.plus(m).plus(EAGER) for m in modes if m.name == binding.eager_mode]
+    return found + with_eager if eager else found
 
 
 def tuned_variables(binding: Binding) -> List[str]:
@@ -63,11 +76,19 @@ def _beats(samples: Samples, other: Samples) -> bool:
     return any(map(is_faster, samples, other)) and not any(map(is_faster, other, samples))
 
 
-def recommend(tunings: Sequence[Tuning], samples: Dict[str, Samples]) -> Tuning:
-    """A tuning must beat each of its parts, the default among them, and the best cheaper one."""
-    best = DEFAULT
+def recommend(tunings: Sequence[Tuning], samples: Mapping[str, Samples]) -> Tuning:
+    """The first, unless one beats each of its own parts and the best cheaper one."""
+    best = tunings[0]
     for tuning in tunings:
         parts = [part for part in tunings if part.settings.items() < tuning.settings.items()]
         if all(_beats(samples[tuning.name], samples[rival.name]) for rival in [best, *parts]):
             best = tuning
     return best
+
+
+def recommend_for_many(
+    tunings: Sequence[Tuning], samples: Mapping[str, Samples], waiting_cpu: Dict[str, float]
+) -> Tuning:
+    """Such a job always has a receive waiting, and needs its cores for other work."""
+    quiet = [tuning for tuning in tunings if waiting_cpu[tuning.name] <= MOST_WAITING_CPU]
+    return recommend(quiet or tunings, samples)

@@ -1,6 +1,7 @@
 """What the benchmark sends: a ping-pong of each size, and many messages at once."""
 
-from typing import NamedTuple, Optional
+import math
+from typing import NamedTuple, Optional, Sequence
 
 from ..protocol import Plan
 from ..report import Speed
@@ -9,8 +10,10 @@ from ..report import Speed
 PING_PONG = [(8, 200), (1 << 10, 100), (32 << 10, 60), (1 << 20, 30), (8 << 20, 5), (64 << 20, 3)]
 # The size of the messages, and how many are under way in each direction.
 MANY = (256 << 10, 32)
-# On a slow link, each size gets about so many seconds. One that would take more is left out.
-SECONDS_FOR_A_SIZE, LONGEST_ROUND_TRIP = 0.1, 0.25
+# In a slow row or on a slow link, each size gets about so many seconds.
+SECONDS_FOR_A_SIZE = 0.06
+# On a slow link, a size that would take longer is left out.
+LONGEST_ROUND_TRIP = 0.25
 
 
 class Workloads(NamedTuple):
@@ -24,6 +27,14 @@ class Workloads(NamedTuple):
         return [(s, n * (20 if cheap and s < 1 << 20 else 2)) for s, n in self.ping_pong]
 
 
+def shortened(plan: Plan, one_way: Sequence[float]) -> Plan:
+    """With as many round trips as each size has time for."""
+    return [
+        (size, max(1, min(count, math.ceil(SECONDS_FOR_A_SIZE / seconds / 2))))
+        for (size, count), seconds in zip(plan, one_way)
+    ]
+
+
 def fitting(speed: Optional[Speed]) -> Workloads:
     """For a link of that speed, or else for one within a node."""
     if not speed:
@@ -32,11 +43,8 @@ def fitting(speed: Optional[Speed]) -> Workloads:
     def round_trip(size: int) -> float:
         return 2 * speed.latency + size / speed.to_peer + size / speed.from_peer
 
-    ping_pong = [
-        (size, max(1, min(count, int(SECONDS_FOR_A_SIZE / round_trip(size)))))
-        for size, count in PING_PONG
-        if size == PING_PONG[0][0] or round_trip(size) <= LONGEST_ROUND_TRIP
-    ]
+    sizes = [PING_PONG[0], *(s for s in PING_PONG[1:] if round_trip(s[0]) <= LONGEST_ROUND_TRIP)]
+    ping_pong = shortened(sizes, [round_trip(size) / 2 for size, _ in sizes])
     size, count = MANY
     while size > 8 and round_trip(size * count) > LONGEST_ROUND_TRIP:
         size //= 2

@@ -148,6 +148,15 @@ def no_scheduler(address: str, cause: str) -> Finding:
     return Finding("dask scheduler", FAIL, f"{address} does not answer: {cause}", remedy)
 
 
+def other_framing(address: str, has_it: bool) -> Finding:
+    message = (
+        f"{address} runs {'with' if has_it else 'without'} Dask's `multi-buffer`, unlike this "
+        "environment. A client from here would crash it, or itself. The check did not join."
+    )
+    remedy = f"Export DASK_DISTRIBUTED_UCXX__MULTI_BUFFER={has_it} here."
+    return Finding("dask scheduler", FAIL, message, remedy)
+
+
 def silent_workers(cause: str) -> Finding:
     remedy = "Look for a worker that hangs, in the scheduler's log. Or raise --timeout."
     return Finding("dask workers", FAIL, f"Not every worker answered: {cause}", remedy)

@@ -36,6 +36,14 @@ class Scheduler:
 
 
 @dataclass
+class Framing:
+    """Whether each side has the backend's `multi-buffer`. Sides that differ must not meet."""
+
+    here: bool = False
+    there: bool = False
+
+
+@dataclass
 class DaskWorker:
     address: str
     host: str = ""

@@ -16,7 +16,17 @@ from ..diagnosis import Request
 from ..facts import TransferFacts
 from ..process import Worker, WorkerFailure
 from ..report import Report
-from .messages import Dask, DaskWorker, Job, Scheduler, Stack, StartCluster, UseBinding, Workers
+from .messages import (
+    Dask,
+    DaskWorker,
+    Framing,
+    Job,
+    Scheduler,
+    Stack,
+    StartCluster,
+    UseBinding,
+    Workers,
+)
 
 # Dask's own limit is longer than most people would wait.
 LONGEST_CONNECT = 15.0
@@ -132,6 +142,9 @@ def _running_cluster(report: Report, found: Dask, request: Request, at: Union[st
         patience = min(LONGEST_CONNECT, (request.deadline - time.monotonic()) / 2)
         client.tell(Scheduler(found.scheduler, patience))
         try:
+            framing = client.answer(Framing, patience + 1)
+            if framing.here != framing.there:
+                return report.add(checks.other_framing(found.scheduler, framing.there))
             client.answer(protocol.Started)
         except WorkerFailure as failure:
             return report.add(checks.no_scheduler(found.scheduler, str(failure)))

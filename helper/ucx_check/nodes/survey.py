@@ -54,7 +54,10 @@ def turns(links: Dict[int, LinkSpeed], alone: bool) -> Iterator[List[int]]:
 
 
 def time_links(
-    conductor: Conductor, links: Dict[int, LinkSpeed], doors: Sequence[Door], least: Optional[float]
+    conductor: Conductor,
+    links: Dict[int, LinkSpeed],
+    doors: Sequence[Door],
+    least: Optional[float],
 ) -> None:
     """A link that seems slow is timed again, for longer and alone."""
     all_links = list(links.values())

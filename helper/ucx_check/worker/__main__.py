@@ -14,6 +14,7 @@ import sys
 ROLES = {
     **dict.fromkeys(["describe", "gpus"], "probes"),
     **dict.fromkeys(["listen", "send"], "traffic"),
+    "fork": "forks",
     **dict.fromkeys(["dask_scheduler", "dask_worker", "dask_client"], "dask_roles"),
 }
 

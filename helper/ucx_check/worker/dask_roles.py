@@ -14,12 +14,22 @@ from typing import Any, Awaitable, List
 import dask
 import distributed
 import numpy
+from distributed.comm.addressing import parse_address
 from distributed.comm.registry import get_backend
 
 from .. import protocol
 from ..addresses import LOOPBACK
 from ..bindings import BINDINGS, Binding
-from ..dask.messages import DaskWorker, Job, Scheduler, Stack, StartCluster, UseBinding, Workers
+from ..dask.messages import (
+    DaskWorker,
+    Framing,
+    Job,
+    Scheduler,
+    Stack,
+    StartCluster,
+    UseBinding,
+    Workers,
+)
 from . import dask_probe
 from .channel import Channel
 
@@ -30,6 +40,7 @@ TIMED_RUNS = 3
 # Dask always opens an HTTP port.
 PRIVATE_PORT = f"{LOOPBACK}:0"
 SECONDS_TO_CLOSE = 2.0
+PLAIN_GREETING_BYTES = 16
 # Text, since a function's bytecode would not run on a worker with another Python.
 PROBE_CALL = "exec(source, names) or names['describe'](backends)"
 
@@ -145,7 +156,28 @@ async def _work(channel: Channel, start: StartCluster, scheduler: Scheduler) -> 
     await worker.finished()
 
 
+async def _framing(scheduler: Scheduler) -> Framing:
+    """By the size of its greeting, since a word in the wrong framing would crash it."""
+    scheme, place = parse_address(scheduler.address)
+    backend = get_backend(scheme)
+    module = sys.modules[type(backend).__module__]
+    if not hasattr(module, "multi_buffer"):
+        return Framing()
+    comm = await backend.get_connector().connect(place)
+    try:
+        await comm.ep.recv(bytearray(PLAIN_GREETING_BYTES))
+    except module.ucxx.exceptions.UCXMessageTruncatedError:
+        return Framing(module.multi_buffer is True, True)
+    finally:
+        comm.abort()
+    return Framing(module.multi_buffer is True, False)
+
+
 async def _examine(channel: Channel, scheduler: Scheduler) -> None:
+    framing = await _framing(scheduler)
+    channel.answer(framing)
+    if framing.here != framing.there:
+        return
     connect = distributed.Client(scheduler.address, asynchronous=True, timeout=scheduler.patience)
     client = await connect
     channel.answer(protocol.Started())

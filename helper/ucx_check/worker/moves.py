@@ -76,8 +76,8 @@ class Leader(End[Buffer]):
 
     async def _echo(self, order: Order) -> Tuple[Buffer, Buffer]:
         # As in ucx_perftest, what is received and what is sent have a buffer each.
-        inbox, outbox = self._memory.allocate(order.size), self._filled(order.size)
         await self._give(order)
+        inbox, outbox = self._memory.allocate(order.size), self._filled(order.size)
         await self._send(outbox)
         await self._recv(inbox)
         self._compare(order, outbox, inbox)

@@ -10,7 +10,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "5ec8c11b78206ee2e7daf262dad8f6d17604f698734f8ad396e6941d4c29f58e"
+HELPER_DIGEST = "6864516ad2f81059eeee11d499be7bd70677e88f16ad0b9d39c03fd99259d370"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
