@@ -7,20 +7,25 @@ from .protocol import PING, PULL, PUSH
 from .report import Speed
 from .transfer import Link
 
-SMALLEST, USUAL, LARGEST, GROWTH = 16 << 10, 4 << 20, 16 << 20, 4
+SMALLEST, LARGEST, GROWTH = 16 << 10, 16 << 20, 4
 # A message that takes so long tells the rate, however small it is. It is not sent often.
 LONG = 0.05
+# What a rate limit may let pass at once.
+USUAL_CREDIT = 64 << 10
 SECONDS_FOR_LATENCY, MOST_PINGS = 0.005, 25
 
 
 class Effort(NamedTuple):
-    # Of each size.
+    usual_size: int
+    # Of that size, and of a larger one.
     messages: int
     # If a message of the usual size takes less, its start and end count too much.
     least_seconds: float
 
 
-TRIES = (Effort(3, 0.001), Effort(4, 0.001), Effort(6, LONG))
+TRIES = (Effort(4 << 20, 3, 0.001), Effort(4 << 20, 4, 0.001), Effort(4 << 20, 6, LONG))
+# In place of the first try.
+BRIEF = Effort(1 << 20, 4, 0.0)
 MOST_TRIES = len(TRIES)
 
 
@@ -31,21 +36,29 @@ def _latency(link: Link) -> float:
 
 def _rate(link: Link, move: str, effort: Effort) -> float:
     size, expected = SMALLEST, SMALLEST / link.echo_rate
-    while size < USUAL and expected < LONG:
+    usual = effort.usual_size
+    while size < usual and expected < LONG:
         size, expected = size * GROWTH, expected * GROWTH
     while True:
-        (seconds,) = link.time(move, [(size, 2 if expected >= LONG else effort.messages)])
-        if seconds >= LONG and size < USUAL:
+        # A size that is only on the way to a larger one is sent once.
+        count = effort.messages if size >= usual else 1
+        if expected >= LONG or size <= USUAL_CREDIT:
+            count = 2
+        (seconds,) = link.time(move, [(size, count)])
+        if seconds >= LONG and size < usual:
             # Again, since that may have been noise, or have spent a rate limit's last credit.
             (seconds,) = link.time(move, [(size, 1)])
-        if size == LARGEST or seconds >= (LONG if size < USUAL else effort.least_seconds):
+        if size == LARGEST or seconds >= (LONG if size < usual else effort.least_seconds):
             return size / seconds
         size, expected = size * GROWTH, seconds * GROWTH
 
 
-def measure(link: Link, earlier: Optional[Speed]) -> Speed:
+def measure(link: Link, earlier: Optional[Speed], brief: bool = False) -> Speed:
     """The best of this try and the earlier ones, since noise only ever slows a link."""
-    latency, effort = _latency(link), TRIES[earlier.tries if earlier else 0]
+    latency, effort = (
+        _latency(link),
+        TRIES[earlier.tries] if earlier else BRIEF if brief else TRIES[0],
+    )
     speed = Speed(latency, _rate(link, PUSH, effort), _rate(link, PULL, effort))
     if not earlier:
         return speed

@@ -12,7 +12,7 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Callable, Mapping, Optional, Type, TypeVar
+from typing import Any, Mapping, Optional, Type, TypeVar
 
 from .protocol import Raised, T, decode
 from .ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
@@ -48,16 +48,13 @@ class Worker:
         self._answers = os.fdopen(reader, "rb", buffering=0)
         self._requests = os.fdopen(writer, "wb", buffering=0)
         try:
-            self._end = self._start(role, environ, requests, answers)
+            self._start(role, environ, requests, answers)
         finally:
             os.close(requests)
             os.close(answers)
 
-    def _start(
-        self, role: str, environ: Mapping[str, str], requests: int, answers: int
-    ) -> Callable[[], Optional[int]]:
-        """Gives a function that ends it, as `end` does."""
-        process = subprocess.Popen(
+    def _start(self, role: str, environ: Mapping[str, str], requests: int, answers: int) -> None:
+        self._process = subprocess.Popen(
             [sys.executable, WORKER, str(self._time_left()), str(answers), role],
             pass_fds=[answers],
             stdin=requests,
@@ -65,7 +62,12 @@ class Worker:
             stderr=self._log,
             env=environ,
         )
-        return lambda: end(process)
+
+    def _end(self) -> Optional[int]:
+        return end(self._process)
+
+    def set_awake(self, awake: bool) -> None:
+        self._process.send_signal(signal.SIGCONT if awake else signal.SIGSTOP)
 
     def __enter__(self: Self) -> Self:
         return self

@@ -98,7 +98,8 @@ class Link(contextlib.ExitStack):
         # After an echo from GPU memory, if it can be told.
         self.gpu_route: Optional[str] = None
         self._listener = remote or self.enter_context(Listener(terms))
-        self._sender: Optional[Worker] = None
+        # Once it is connected.
+        self.sender: Optional[Worker] = None
 
     def _time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
@@ -171,16 +172,16 @@ class Link(contextlib.ExitStack):
                     failures.append(f"through {address}: {self._told(failure)}")
                     continue
                 self.push(attempt.pop_all())
-                self._sender = sender
+                self.sender = sender
                 return moved
         raise TransferFailure("\n".join(failures))
 
     def time(self, move: str, plan: Sequence[Tuple[int, int]]) -> List[float]:
         """After `echo`: a figure for each size. `worker.moves.Leader` says what each move's is."""
-        assert self._sender
-        self._sender.tell(protocol.Moves(move, list(plan)))
+        assert self.sender
+        self.sender.tell(protocol.Moves(move, list(plan)))
         try:
-            return self._sender.answer(protocol.Timed, self._time_left()).seconds
+            return self.sender.answer(protocol.Timed, self._time_left()).seconds
         except WorkerFailure as failure:
             raise TransferFailure(self._told(failure)) from None
 

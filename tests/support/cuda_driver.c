@@ -205,3 +205,11 @@ ABSENT(cuMemPoolDestroy) ABSENT(cuMemPoolExportPointer) ABSENT(cuMemPoolExportTo
 ABSENT(cuMemPoolImportFromShareableHandle) ABSENT(cuMemPoolImportPointer) ABSENT(cuMemRelease)
 ABSENT(cuMemPoolSetAccess) ABSENT(cuMemRangeGetAttribute) ABSENT(cuMemRetainAllocationHandle)
 ABSENT(cuMemSetAccess) ABSENT(cuMemUnmap)
+
+/* What ucx_perftest asks of CUDA's runtime, whose own library would see through this driver.
+   They count only where this library is preloaded. */
+int cudaGetDeviceCount(int *count) { return cuInit(0) ?: cuDeviceGetCount(count); }
+int cudaSetDevice(int device) { return cuDevicePrimaryCtxRetain(&stack[depth], device); }
+int cudaMalloc(char **address, size_t size) { return cuMemAlloc_v2(address, size); }
+int cudaMemcpy(char *to, const char *from, size_t size) { return copy(to, from, size); }
+DONE(cudaFree) DONE(cudaMemset) DONE(cudaDeviceSynchronize)

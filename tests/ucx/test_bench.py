@@ -84,13 +84,16 @@ def test_a_shm_install_has_shm_by_default_and_no_limit_without_its_own_perftest(
 
 
 @pytest.mark.slow
-def test_gpu_memory_is_timed_in_each_row(binding, tmp_path):
+def test_gpu_memory_is_timed_beside_ucx_perftest(binding, tmp_path):
     arguments = ["bench", "--memory", "cuda", "--rounds=1", AMPLE]
-    bench = binding.report(*arguments, environ=mock_gpus(tmp_path))["bench"]
-    own = [row for row in bench["results"] if row["name"] != "ucx_perftest"]
-    assert bench["memory"] == "cuda" and len(own) == 4
+    environ = {**mock_gpus(tmp_path), "LD_PRELOAD": tmp_path / "libcuda.so.1"}
+    bench = binding.report(*arguments, environ=environ)["bench"]
+    *own, limit = bench["results"]
+    assert (bench["memory"], len(own), limit["name"]) == ("cuda", 4, "ucx_perftest")
     assert all(row["transports"] == ["cuda_ipc/cuda"] for row in own)
-    assert f" {64 << 20}\n" in (tmp_path / "used").read_text()
+    sizes = [int(line.split()[-1]) for line in (tmp_path / "used").read_text().splitlines()]
+    # Two for each end of each row, the limit's too.
+    assert sum(size >= 64 << 20 for size in sizes) == 4 * 5
 
 
 @pytest.mark.slow

@@ -129,10 +129,11 @@ class Answers:
     deadline = math.inf
 
     def __init__(self, *rates):
-        self.rates, self.turns = rates, []
+        self.rates, self.turns, self.listening = rates, [], []
 
     def ask(self, cue):
         self.turns.append(cue.ranks)
+        self.listening.append(cue.listening)
         for rank in cue.ranks:
             tries = sum(rank in turn for turn in self.turns)
             rate = self.rates[rank][min(tries, len(self.rates[rank])) - 1]
@@ -152,13 +153,14 @@ def timed(conductor, boot_ids, follow_cues=(True,) * 4):
 def test_only_a_link_that_seems_slow_is_timed_again_and_then_alone():
     conductor = Answers([1e9], [1e6, 1e9], [1e9], [1e6])
     text = timed(conductor, "abcd")
-    assert conductor.turns == [[0, 2], [1, 3], [1], [3], [3]]
+    assert conductor.turns == [[0, 2], [1, 3], [1], [3], [3]] and not any(conductor.listening)
     assert "n3 to n0" in text and "n1 to n2" not in text
 
 
 def test_nodes_that_share_their_cores_do_not_time_each_other():
     conductor = Answers(*[[1e9]] * 4)
     assert timed(conductor, "aabb") == "" and conductor.turns == [[0], [1], [2], [3]]
+    assert conductor.listening == [[1], [2], [3], [0]]
 
 
 def test_the_links_of_a_node_with_the_first_release_are_said_to_be_untimed():

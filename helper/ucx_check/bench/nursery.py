@@ -1,7 +1,6 @@
 """Forks the benchmark's workers from one that has the binding, whose import outlasts a sample."""
 
-import functools
-from typing import Callable, Mapping, Optional
+from typing import Mapping, Optional
 
 from .. import ucx_log
 from ..process import Worker, WorkerFailure
@@ -42,12 +41,13 @@ class _Forked(Worker):
         self._nursery = nursery
         super().__init__(role, deadline, environ)
 
-    def _start(
-        self, role: str, environ: Mapping[str, str], requests: int, answers: int
-    ) -> Callable[[], Optional[int]]:
+    def _start(self, role: str, environ: Mapping[str, str], requests: int, answers: int) -> None:
         # Only what differs, since the import may have changed the rest.
         settings = dict(environ.items() - self._nursery.environ.items())
         child = Fork(role, settings, requests, answers, self._log.fileno())
-        process = self._nursery.start_child(child)
+        self._child: Optional[int] = self._nursery.start_child(child)
+
+    def _end(self) -> Optional[int]:
         # Once only: afterwards the number may be another process's.
-        return functools.lru_cache(1)(lambda: self._nursery.end_child(process))
+        child, self._child = self._child, None
+        return self._nursery.end_child(child) if child else None

@@ -27,6 +27,10 @@ class Cue:
     plan: Plan = field(default_factory=list)
     # Of a server that is to end.
     port: int = 0
+    # If it is given, all other tasks stop their listeners, and those not in `ranks` their senders.
+    listening: Optional[List[int]] = None
+    # Whether a link is to be timed with less data, and so less exactly.
+    brief: bool = False
     # What is left of the conductor's time.
     seconds: float = 0.0
 
@@ -42,7 +46,8 @@ class Reply:
     door: Optional[Door] = None
 
 
-Perform = Callable[[Cue], Reply]
+# Gives None for a cue to other tasks.
+Perform = Callable[[Cue], Optional[Reply]]
 
 
 class Conductor:
@@ -69,8 +74,8 @@ class Conductor:
 
 
 def _reply(meeting: Meeting, number: int, cue: Cue, perform: Perform) -> None:
-    if meeting.task.rank in cue.ranks:
-        meeting.post(f"reply.{number}.{meeting.task.rank}", asdict(perform(cue)))
+    if reply := perform(cue):
+        meeting.post(f"reply.{number}.{meeting.task.rank}", asdict(reply))
 
 
 def follow(meeting: Meeting, perform: Perform, deadline: float) -> None:

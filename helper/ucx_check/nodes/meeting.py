@@ -13,7 +13,7 @@ from typing import Callable, Iterator
 from . import NodesError
 from .launchers import Task
 
-FIRST_PAUSE, GROWTH, LONGEST_PAUSE = 0.005, 1.2, 0.2
+FIRST_PAUSE, GROWTH, LONGEST_PAUSE = 0.005, 1.1, 0.2
 VERDICT = "verdict"
 
 

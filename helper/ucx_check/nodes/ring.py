@@ -76,7 +76,7 @@ def take_part(meeting: Meeting, request: diagnosis.Request, held: contextlib.Exi
     station = held.enter_context(Station(meeting.task.rank, report, terms, own))
     if report.ok:
         try:
-            listener = station.enter_context(Listener(terms))
+            listener = station.listener = station.enter_context(Listener(terms))
             own.port, own.secret = listener.port, listener.secret
         except TransferFailure as failure:
             report.add(checks.no_data_moved(report, str(failure)))

@@ -20,11 +20,17 @@ class Station(contextlib.ExitStack):
     def __init__(self, rank: int, report: Report, terms: Terms, door: Door) -> None:
         super().__init__()
         self.rank, self.report, self.terms, self.door = rank, report, terms, door
+        self.listener: Optional[Listener] = None
         self.link: Optional[Link] = None
         self._speed: Optional[Speed] = None
         self._servers: Dict[int, contextlib.ExitStack] = {}
 
-    def perform(self, cue: Cue) -> Reply:
+    def perform(self, cue: Cue) -> Optional[Reply]:
+        if cue.listening is not None and self.listener and self.link and self.link.sender:
+            self.listener.worker.set_awake(self.rank in cue.listening)
+            self.link.sender.set_awake(self.rank in cue.ranks)
+        if self.rank not in cue.ranks:
+            return None
         if not (action := getattr(self, f"_{cue.action}", None)):
             return Reply(error=f"{self.report.host} has an older release of the check")
         deadline = min(self.terms.deadline, time.monotonic() + cue.seconds)
@@ -36,10 +42,10 @@ class Station(contextlib.ExitStack):
             return Reply(error=str(failure) if time.monotonic() < deadline else None)
         return reply
 
-    def _time(self, _: Cue, terms: Terms) -> Reply:
+    def _time(self, cue: Cue, terms: Terms) -> Reply:
         assert self.link
         self.link.deadline = terms.deadline
-        self._speed = gauge.measure(self.link, self._speed)
+        self._speed = gauge.measure(self.link, self._speed, cue.brief)
         return Reply(speed=self._speed)
 
     def _release(self, *_: object) -> Reply:

@@ -15,6 +15,8 @@ from .notes import Door, Node
 SECONDS_ALONE = 1.6
 # A slow link counts for no more, so that a few of them leave time for the others.
 LONGEST_TURN = 0.3
+# More than these, one at a time, would not fit into that.
+MOST_THOROUGH_TURNS = 8
 
 
 def _port_rate(ends: Sequence[Report], carriers: Sequence[str]) -> Optional[float]:
@@ -64,12 +66,16 @@ def time_links(
     able = {r for r in links if doors[r].takes_orders and doors[(r + 1) % len(doors)].takes_orders}
     due = sorted(able)
     # Or nodes that share their cores would time each other.
-    alone = len({door.boot_id for door in doors}) < len({door.host for door in doors})
+    alone = share_cores = len({d.boot_id for d in doors}) < len({d.host for d in doors})
+    brief = share_cores and len(due) > MOST_THOROUGH_TURNS
     while due:
         for turn in turns({rank: links[rank] for rank in due}, alone):
             if time.monotonic() >= conductor.deadline:
                 return
-            for rank, reply in zip(turn, conductor.ask(Cue("time", turn))):
+            # UCXX's threads wake a thousand times a second, and would take those cores too.
+            listening = [(rank + 1) % len(doors) for rank in turn] if share_cores else None
+            cue = Cue("time", turn, listening=listening, brief=brief)
+            for rank, reply in zip(turn, conductor.ask(cue)):
                 links[rank].record(reply.speed, reply.error)
                 if not reply.speed:
                     able.remove(rank)

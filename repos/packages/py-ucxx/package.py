@@ -10,7 +10,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "6864516ad2f81059eeee11d499be7bd70677e88f16ad0b9d39c03fd99259d370"
+HELPER_DIGEST = "431bca27a3fa00990d52189620887234561cba6d26bff4341d3c67e7b62ba64e"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
