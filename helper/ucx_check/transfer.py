@@ -22,6 +22,8 @@ PATIENCE = 10.0
 TRIAL_SIZES, GROWTH, LONGEST_ECHO = (16 << 10, 64 << 10, 256 << 10), 4, 4.0
 # All that UCX does about headers newer than itself is to print this.
 NEWER_HEADERS = re.compile(r"version is incompatible[:,] required\D+(\d+\.\d+)")
+# Takes its role, deadline and environment.
+NewWorker = Callable[[str, float, Mapping[str, str]], Worker]
 
 
 class TransferFailure(Exception):
@@ -44,7 +46,7 @@ class Terms(NamedTuple):
     listeners_settings: Mapping[str, str] = {}
     # Whether a worker gives way to other processes while it waits. A job's do not.
     yields: bool = True
-    new_worker: Callable[[str, float, Mapping[str, str]], Worker] = Worker
+    new_worker: NewWorker = Worker
 
     def start(self, role: str, secret: str) -> Worker:
         # The listener keeps the user's log settings, since those can stop a job too.

@@ -67,15 +67,15 @@ moves.Leader.time = noisy"""
 
 
 def test_bench_times_the_network_beside_ucx_perftest_on_a_slow_link(cluster, srun, tmp_path):
-    with cluster.throttled("node2", "200mbit"):
+    with cluster.throttled("node1", "100mbit"), cluster.throttled("node2", "100mbit"):
         report = srun("bench", "--rounds=1", "--plot", tmp_path / "plot.svg", options="-N3")
     bench = report["bench"]
     assert bench["nodes"] == ["node1", "node2"]
     assert [row["name"] for row in bench["results"]] == ["default", "polling", "ucx_perftest"]
     for row in bench["results"]:
-        # The limit holds in one direction of two, and sizes that would take long are left out.
+        # Sizes that would take long are left out.
         assert row["sizes"][-1]["bytes"] == 1 << 20
-        assert row["sizes"][-1]["bytes_per_second"] < 2.2 * 200 * MBIT
+        assert row["sizes"][-1]["bytes_per_second"] < 100 * MBIT * LEEWAY
     assert "between node1 and node2" in (tmp_path / "plot.svg").read_text()
 
 

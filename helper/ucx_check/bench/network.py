@@ -43,8 +43,8 @@ class Peer:
             self._conductor.tell(replace(self._cue, action="end_server", port=reply.door.port))
 
     @contextlib.contextmanager
-    def listener(self, tuning: Tuning) -> Iterator[RemoteListener]:
-        with self._server("listen", tuning, []) as door:
+    def listener(self, tuning: Tuning, forks: bool) -> Iterator[RemoteListener]:
+        with self._server("fork_listener" if forks else "listen", tuning, []) as door:
             yield RemoteListener(door.port, door.secret)
 
     @contextlib.contextmanager

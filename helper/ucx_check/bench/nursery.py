@@ -4,7 +4,7 @@ from typing import Mapping, Optional
 
 from .. import ucx_log
 from ..process import Worker, WorkerFailure
-from ..protocol import Child, Fork, Parenting, Preload
+from ..protocol import HOST, Child, Fork, Parenting, Preload
 from ..transfer import Terms, TransferFailure
 
 
@@ -32,6 +32,11 @@ class Nursery(Worker):
             return self.answer(Child).status
         except WorkerFailure:
             return None  # It ends with the nursery.
+
+
+def may_fork(terms: Terms) -> bool:
+    """Neither CUDA nor an MPI survives a fork."""
+    return terms.memory == HOST and not terms.first_imports
 
 
 class _Forked(Worker):

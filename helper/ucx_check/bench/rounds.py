@@ -14,7 +14,7 @@ from ..report import FAIL, WARN, Finding, Report
 from ..transfer import TransferFailure
 from . import perftest, results, tunings, workloads
 from .network import Peer
-from .nursery import Nursery
+from .nursery import Nursery, may_fork
 from .samplers import BindingSampler, PerftestSampler, Sampler, Stage
 from .tunings import DEFAULT, LIMIT, Tuning
 
@@ -95,12 +95,10 @@ def _stage(report: Report, request: Request, memory: str, peer: Optional[Peer]) 
 
 
 def _forking(stage: Stage, held: contextlib.ExitStack) -> Stage:
-    """Neither CUDA nor an MPI survives a fork, and another node's start is no quicker for it."""
-    terms = stage.terms
-    if terms.memory == CUDA or terms.first_imports or stage.other_node:
+    if not may_fork(stage.terms):
         return stage
-    nursery = held.enter_context(Nursery(terms))
-    return stage._replace(terms=terms._replace(new_worker=nursery.new_worker))
+    terms = stage.terms._replace(new_worker=held.enter_context(Nursery(stage.terms)).new_worker)
+    return stage._replace(terms=terms, forks=True)
 
 
 def run(

@@ -17,7 +17,7 @@ LONGEST_SAMPLE = 20.0
 class OtherNode(Protocol):
     """Runs the far end of a row. Both raise TransferFailure."""
 
-    def listener(self, tuning: Tuning) -> ContextManager[RemoteListener]: ...
+    def listener(self, tuning: Tuning, forks: bool) -> ContextManager[RemoteListener]: ...
 
     def perftest(self, tuning: Tuning, plan: Plan) -> ContextManager[int]:
         """Gives the server's port."""
@@ -31,6 +31,8 @@ class Stage(NamedTuple):
     libucp: str
     address: str
     other_node: Optional[OtherNode] = None
+    # Whether the workers come from a nursery, on the other node too.
+    forks: bool = False
 
 
 class Sampler:
@@ -79,7 +81,9 @@ class BindingSampler(Sampler):
         if self.rounds:
             plan = shortened(plan, [min(times) for times in self.by_size])
         with contextlib.ExitStack() as held:
-            far = held.enter_context(other_node.listener(self.tuning)) if other_node else None
+            far = None
+            if other_node:
+                far = held.enter_context(other_node.listener(self.tuning, stage.forks))
             link = held.enter_context(Link(self._terms, far))
             link.deadline = self._deadline()
             self.transports = link.echo([stage.address]).transports

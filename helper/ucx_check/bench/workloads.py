@@ -14,6 +14,8 @@ MANY = (256 << 10, 32)
 SECONDS_FOR_A_SIZE = 0.06
 # On a slow link, a size that would take longer is left out.
 LONGEST_ROUND_TRIP = 0.25
+# Of two round trips, its median can be half of the true time.
+FEWEST_FOR_PERFTEST = 5
 
 
 class Workloads(NamedTuple):
@@ -24,7 +26,10 @@ class Workloads(NamedTuple):
     def for_perftest(self) -> Plan:
         """Its round trips are cheap, and a few would not outlast its start-up."""
         cheap = self.ping_pong == PING_PONG
-        return [(s, n * (20 if cheap and s < 1 << 20 else 2)) for s, n in self.ping_pong]
+        return [
+            (size, max(FEWEST_FOR_PERFTEST, count * (20 if cheap and size < 1 << 20 else 2)))
+            for size, count in self.ping_pong
+        ]
 
 
 def shortened(plan: Plan, one_way: Sequence[float]) -> Plan:

@@ -9,7 +9,7 @@ from .. import gauge, gpu_echo, libraries
 from ..addresses import to_try_within_host
 from ..protocol import CUDA
 from ..report import Report, Speed
-from ..transfer import Link, Listener, RemoteListener, Terms, TransferFailure
+from ..transfer import Link, Listener, NewWorker, RemoteListener, Terms, TransferFailure
 from .cues import Cue, Reply
 from .notes import Door
 
@@ -23,6 +23,7 @@ class Station(contextlib.ExitStack):
         self.listener: Optional[Listener] = None
         self.link: Optional[Link] = None
         self._speed: Optional[Speed] = None
+        self._new_worker: Optional[NewWorker] = None
         self._servers: Dict[int, contextlib.ExitStack] = {}
 
     def perform(self, cue: Cue) -> Optional[Reply]:
@@ -72,8 +73,18 @@ class Station(contextlib.ExitStack):
     def _listen(self, cue: Cue, terms: Terms) -> Reply:
         if cue.memory == CUDA and self.report.cuda:
             terms = gpu_echo.terms_on_gpu(terms, self.report.cuda)
-        listener = self.enter_context(Listener(terms))
+        listener = self.enter_context(Listener(terms._replace(yields=False)))
         return self._serving(listener, listener.port, listener.secret)
+
+    def _fork_listener(self, cue: Cue, terms: Terms) -> Reply:
+        """The cue's settings name every variable that a later one may set."""
+        from ..bench.nursery import Nursery
+
+        if not self._new_worker:
+            common = {name: v for name, v in terms.environ.items() if name not in cue.settings}
+            nursery = self.enter_context(Nursery(terms._replace(environ=common)))
+            self._new_worker = nursery.new_worker
+        return self._listen(cue, terms._replace(new_worker=self._new_worker))
 
     def _serve_perftest(self, cue: Cue, terms: Terms) -> Reply:
         from ..bench import perftest

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "431bca27a3fa00990d52189620887234561cba6d26bff4341d3c67e7b62ba64e"
+HELPER_DIGEST = "ba2fc1526162efc5977f016e1151c0a1077fab206e6e5d7598670c7ff51fb2b3"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
