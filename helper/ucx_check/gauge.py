@@ -10,6 +10,8 @@ from .transfer import Link
 SMALLEST, LARGEST, GROWTH = 16 << 10, 16 << 20, 4
 # A message that takes so long tells the rate, however small it is. It is not sent often.
 LONG = 0.05
+# A link that takes so many seconds over a few messages hangs, and must not hold up the others.
+STALLED = 10.0
 # What a rate limit may let pass at once.
 USUAL_CREDIT = 64 << 10
 SECONDS_FOR_LATENCY, MOST_PINGS = 0.005, 25

@@ -55,7 +55,7 @@ def _with_culprits(terms: Terms, slow: GpuEcho, address: str) -> GpuEcho:
     cured = []
 
     def is_direct(other: Terms) -> bool:
-        echo = _echo(other, slow, [address])
+        echo = _echo(other._replace(environ={**other.environ, **slow.settings}), slow, [address])
         if echo.error or echo.route != transports.CUDA_IPC or echo.timed_bytes < slow.timed_bytes:
             return False
         cured.append(echo)

@@ -95,6 +95,8 @@ class Link(contextlib.ExitStack):
         self._terms, self._remote = terms, remote
         # Of what it is asked next. The workers live until that of the terms.
         self.deadline = terms.deadline
+        # The seconds that each `time` may take, within that.
+        self.patience = math.inf
         # In bytes a second, and rough: the echo's time includes all that goes with it.
         self.echo_rate = 0.0
         # After an echo from GPU memory, if it can be told.
@@ -183,7 +185,8 @@ class Link(contextlib.ExitStack):
         assert self.sender
         self.sender.tell(protocol.Moves(move, list(plan)))
         try:
-            return self.sender.answer(protocol.Timed, self._time_left()).seconds
+            patience = min(self.patience, self._time_left())
+            return self.sender.answer(protocol.Timed, patience).seconds
         except WorkerFailure as failure:
             raise TransferFailure(self._told(failure)) from None
 

@@ -28,7 +28,7 @@ def test_a_link_of_one_megabit_is_measured_and_named_within_the_timeout(cluster,
     text = findings(report, "links")
     assert "warn: Slow links:\n  node1 to node2: " in text and "kB/s out of node2" in text
     assert "far below its port's 10 Gbit/s" in text
-    assert rates(report)["node1", "node2"] <= MBIT * LEEWAY
+    assert MBIT / 2 < rates(report)["node1", "node2"] <= MBIT * LEEWAY
 
 
 def test_a_required_rate_is_held_against_the_slower_direction(cluster, srun):
@@ -64,6 +64,26 @@ moves.Leader.time = noisy"""
     environ = binding.altered(tmp_path, code)
     report = srun("--min-bandwidth=200kB/s", environ={"PYTHONPATH": environ["PYTHONPATH"] + check})
     assert report["ok"] and all(link["speed"]["tries"] > 1 for link in report["links"])
+
+
+def test_a_link_that_hangs_is_raised_and_the_others_are_timed(srun, binding, tmp_path):
+    code = """
+import asyncio
+from ucx_check.worker import moves
+if socket.gethostname() == "node2":
+    moves.Follower._take = lambda *_: asyncio.sleep(600)"""
+    check = f":{binding.command.parents[1]}/site"
+    environ = {"PYTHONPATH": binding.altered(tmp_path, code)["PYTHONPATH"] + check}
+    report = srun(options="-N3", environ=environ)
+    assert "broke down while it was timed:\n  node1 to node2: no answer" in report["notes"][-1]
+    assert [bool(rate) for rate in rates(report).values()] == [False, True, True]
+
+
+def test_ucxx_needs_few_descriptors_also_from_a_gpu_that_serves_one_process(srun, ucxx, tmp_path):
+    environ = {**mock_gpus(tmp_path), "CUDA_VISIBLE_DEVICES": 0, "MOCK_GPU_FAULT": "exclusive"}
+    script = 'ulimit -n 1024 && exec "$@"'
+    report = srun("--require-gpu", built=ucxx, script=script, environ=environ)
+    assert all(rates(report).values()) and findings(report, "gpu link").startswith("ok: ")
 
 
 def test_bench_times_the_network_beside_ucx_perftest_on_a_slow_link(cluster, srun, tmp_path):

@@ -93,6 +93,12 @@ def test_a_required_rate_fails_a_link_that_is_below_it_or_was_not_timed():
     assert raised(ring(1e9, None)).startswith("unknown: not timed: n1 to n0")
 
 
+def test_the_slow_node_is_named_whichever_links_a_required_rate_fails():
+    assert "The likely cause is n1:" in raised(ring(2e6, 2e6, 1e9), least=1e10)
+    assert raised(ring(2e6, 4e6, 1e9), least=3e6).count("The likely cause is n1:") == 2
+    assert "n29 to n0: 1 MB/s" in raised(ring(*[1e9] * 29, 1e6), least=1e10)
+
+
 def test_a_link_that_breaks_while_it_is_timed_is_raised():
     links = ring(1e9, None)
     links[1].record(None, "crashed")

@@ -48,7 +48,8 @@ def for_many(binding, seconds, quiet, more=None):
     for tuning in safe:
         time = seconds.get(tuning.name, 1)
         cell = results.Cell(1, time, 1 / time, None, 0, [time] * 3)
-        cpu = 0.03 if quiet(tuning.name) else 1
+        # As beside other work.
+        cpu = 0.03 if quiet(tuning.name) else 0.3
         rows.append(results.Row(tuning.name, tuning.settings, None, [cell], cell, cpu))
     return results.for_many(safe, rows, more)
 

@@ -7,7 +7,7 @@ from typing import Dict, Iterator, Optional, Sequence
 from ..bindings import BINDINGS
 from ..nodes.cues import Conductor, Cue
 from ..nodes.notes import Door, Node
-from ..protocol import Plan
+from ..protocol import CUDA, Plan
 from ..report import LinkSpeed, Speed
 from ..transfer import RemoteListener, TransferFailure
 from .tunings import Tuning, tuned_variables
@@ -24,10 +24,13 @@ class Peer:
         address: str,
         speed: Optional[Speed],
         memory: str,
+        needed: Dict[str, str],
     ) -> None:
+        """`needed` are the settings without which that memory does not move."""
         self.host, self.address, self.speed = node.report.host, address, speed
         self._conductor, self._cue = conductor, Cue("", [rank], memory=memory)
-        self._untuned = dict.fromkeys(tuned_variables(BINDINGS[node.report.binding]))
+        tuned = tuned_variables(BINDINGS[node.report.binding])
+        self._untuned = {**dict.fromkeys(tuned), **needed}
 
     @contextlib.contextmanager
     def _server(self, action: str, tuning: Tuning, plan: Plan) -> Iterator[Door]:
@@ -61,5 +64,6 @@ def first_peer(
         if link.sender != link.peer:
             node = nodes[rank + 1]
             address = nodes[0].listener.ways_to(node.listener)[0]
-            return Peer(conductor, rank + 1, node, address, link.speed, memory)
+            needed = nodes[0].report.gpu_echoes[0].settings if memory == CUDA else {}
+            return Peer(conductor, rank + 1, node, address, link.speed, memory, needed)
     return None

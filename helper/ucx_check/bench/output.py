@@ -11,7 +11,7 @@ from ..protocol import CUDA
 from ..rates import size_text
 from ..report import Report
 from .results import Advice, Bench, Cell, Row
-from .tunings import DEFAULT, LIMIT, MOST_WAITING_CPU
+from .tunings import DEFAULT, LIMIT, spins
 
 NAME_WIDTH = 20
 LAYOUT = f"{{:>7}}  {{:{NAME_WIDTH}}}{{:>12}}{{:>12}}{{:>10}}{{:>8}}"
@@ -38,7 +38,7 @@ def _cpu_saved(bench: Bench, advice: Advice) -> List[str]:
     cpu = {row.name: row.waiting_cpu or 0 for row in bench.results}
     tuned, plain = cpu[advice.name], cpu[DEFAULT.name]
     text = f"a waiting receive takes {tuned:.0%} of a core in place of {plain:.0%}"
-    return [text] if tuned <= MOST_WAITING_CPU < plain else []
+    return [text] if spins(plain, tuned) else []
 
 
 def _where(bench: Bench) -> str:

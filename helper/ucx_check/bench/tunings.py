@@ -12,8 +12,6 @@ Samples = Sequence[Sequence[float]]
 LEAST_GAIN = 1.3
 LEAST_SHARE_OF_WINS = 0.9
 FEWEST_ROUNDS = 3
-# Of a core. A process that takes more while it waits is spinning.
-MOST_WAITING_CPU = 0.5
 
 
 class Tuning(NamedTuple):
@@ -86,9 +84,14 @@ def recommend(tunings: Sequence[Tuning], samples: Mapping[str, Samples]) -> Tuni
     return best
 
 
+def spins(waiting_cpu: float, least: float) -> bool:
+    """Against the quietest row, since on a busy node even a spinning process gets little."""
+    return waiting_cpu > 2 * least + 0.05
+
+
 def recommend_for_many(
     tunings: Sequence[Tuning], samples: Mapping[str, Samples], waiting_cpu: Dict[str, float]
 ) -> Tuning:
     """Such a job always has a receive waiting, and needs its cores for other work."""
-    quiet = [tuning for tuning in tunings if waiting_cpu[tuning.name] <= MOST_WAITING_CPU]
-    return recommend(quiet or tunings, samples)
+    least = min(waiting_cpu[tuning.name] for tuning in tunings)
+    return recommend([t for t in tunings if not spins(waiting_cpu[t.name], least)], samples)

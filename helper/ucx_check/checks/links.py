@@ -31,18 +31,24 @@ def _below_port(link: LinkSpeed, rate: float) -> Optional[str]:
     return f"its port's {bit_rate_text(stated)}" if stated else "any usual port's rate"
 
 
+def _below_others(links: Sequence[LinkSpeed]) -> Dict[int, str]:
+    rates = sorted(link.bytes_per_second for link in links if link.bytes_per_second)
+    # The upper quartile of the others, since one bad node of three slows most of the links.
+    index, found = (len(rates) - 1) * 3 // 4, {}
+    for place, link in enumerate(links):
+        if rate := link.bytes_per_second:
+            usual = rates[min(index + (bisect.bisect_left(rates, rate) <= index), len(rates) - 1)]
+            if rate < usual * SHARE_OF_OTHERS:
+                found[place] = f"the other links' {rate_text(usual)}"
+    return found
+
+
 def slow(links: Sequence[LinkSpeed]) -> Dict[int, str]:
     """What each slow link is far below, by its place."""
-    rates = sorted(link.bytes_per_second for link in links if link.bytes_per_second)
-    found = {}
+    others, found = _below_others(links), {}
     for place, link in enumerate(links):
-        if not (rate := link.bytes_per_second):
-            continue
-        # The upper quartile of the others, since one bad node of three slows most of the links.
-        index = (len(rates) - 1) * 3 // 4
-        usual = rates[min(index + (bisect.bisect_left(rates, rate) <= index), len(rates) - 1)]
-        others = f"the other links' {rate_text(usual)}" if rate < usual * SHARE_OF_OTHERS else None
-        if below := list(filter(None, [_below_port(link, rate), others])):
+        port = _below_port(link, link.bytes_per_second) if link.bytes_per_second else None
+        if below := list(filter(None, [port, others.get(place)])):
             found[place] = " and ".join(below)
     return found
 
@@ -72,10 +78,14 @@ def _cause(links: Sequence[LinkSpeed], bad: Sequence[int]) -> str:
         return (
             "With a third node, the check can tell which is the cause." if len(hosts) > 1 else ""
         )
-    if len(bad) == sum(bool(link.bytes_per_second) for link in links):
-        return "No link that was timed is faster, so the cause may be common to all."
-    if causes := _likely_causes(links, bad):
-        return f"The likely cause is {names(causes, MOST_NAMES)}: its links are all slow."
+    timed = sum(bool(link.bytes_per_second) for link in links)
+    # Where all are slow, some may be far slower still.
+    tiers = [tier for tier in (list(_below_others(links)), bad) if 0 < len(tier) < timed]
+    if not tiers:
+        return "No link that was timed is much faster, so the cause may be common to all."
+    for tier in tiers:
+        if causes := _likely_causes(links, tier):
+            return f"The likely cause is {names(causes, MOST_NAMES)}: its links are all slow."
     return "Each of these nodes has a faster link, so the likely cause lies between them."
 
 
@@ -95,12 +105,15 @@ def _rate_of(link: LinkSpeed) -> str:
 
 
 def _raised(
-    links: Sequence[LinkSpeed], verdict: str, title: str, below: Dict[int, str]
+    links: Sequence[LinkSpeed], verdict: str, title: str, below: Dict[int, str], bad: Sequence[int]
 ) -> Iterator[Finding]:
     if not below:
         return
-    lines = [f"  {_name(links[at])}: {_rate_of(links[at])}, {why}" for at, why in below.items()]
-    message = "\n".join(filter(None, [title, *_lines(lines), _cause(links, list(below))]))
+    places = list(below)
+    if len(places) > MOST_LINES:
+        places.sort(key=lambda at: links[at].bytes_per_second or 0)
+    lines = [f"  {_name(links[at])}: {_rate_of(links[at])}, {below[at]}" for at in places]
+    message = "\n".join(filter(None, [title, *_lines(lines), _cause(links, bad)]))
     remedy = (
         "Look there for a rate limit (`tc qdisc`), a port with errors or a low rate (`ethtool`, "
         "`ibstat`), and other jobs' traffic."
@@ -127,7 +140,7 @@ def _timed(links: Sequence[LinkSpeed]) -> Iterator[Finding]:
 def _untimed(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
     if failed := [f"  {_name(link)}: {link.error}" for link in links if link.error]:
         message = "\n".join(["A link broke down while it was timed:", *_lines(failed)])
-        remedy = "Look for a crash there, and at `ulimit -l`. Large messages may fail in your job."
+        remedy = "Your job's large messages may fail too. Look at `ulimit -l` and the MTU there."
         yield Finding(NAME, FAIL if least else WARN, message, remedy)
     if left := [_name(link) for link in links if not (link.speed or link.error)]:
         remedy = "Raise --timeout, with the same release of the check on every node."
@@ -141,5 +154,6 @@ def judge_links(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[
     warned = {at: f"far below {why}" for at, why in slow(links).items() if at not in failing}
     yield from _timed([k for at, k in enumerate(links) if at not in failing and at not in warned])
     yield from _untimed(links, least)
-    yield from _raised(links, WARN, "Slow links:", warned)
-    yield from _raised(links, FAIL, "Links that are too slow:", failing)
+    bad = sorted({*failing, *warned})
+    yield from _raised(links, WARN, "Slow links:", warned, bad)
+    yield from _raised(links, FAIL, "Links that are too slow:", failing, bad)

@@ -142,7 +142,7 @@ def _running_cluster(report: Report, found: Dask, request: Request, at: Union[st
         patience = min(LONGEST_CONNECT, (request.deadline - time.monotonic()) / 2)
         client.tell(Scheduler(found.scheduler, patience))
         try:
-            framing = client.answer(Framing, patience + 1)
+            framing = client.answer(Framing, patience + 2)
             if framing.here != framing.there:
                 return report.add(checks.other_framing(found.scheduler, framing.there))
             client.answer(protocol.Started)

@@ -45,7 +45,7 @@ class Station(contextlib.ExitStack):
 
     def _time(self, cue: Cue, terms: Terms) -> Reply:
         assert self.link
-        self.link.deadline = terms.deadline
+        self.link.deadline, self.link.patience = terms.deadline, gauge.STALLED
         self._speed = gauge.measure(self.link, self._speed, cue.brief)
         return Reply(speed=self._speed)
 

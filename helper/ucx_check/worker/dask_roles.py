@@ -156,6 +156,18 @@ async def _work(channel: Channel, start: StartCluster, scheduler: Scheduler) -> 
     await worker.finished()
 
 
+async def _connected(connector: Any, place: str, patience: float) -> Any:
+    """As Dask's client does, it waits for a scheduler that is starting."""
+    give_up = time.monotonic() + patience
+    while True:
+        try:
+            return await connector.connect(place)
+        except OSError:
+            if time.monotonic() >= give_up:
+                raise
+            await asyncio.sleep(0.5)
+
+
 async def _framing(scheduler: Scheduler) -> Framing:
     """By the size of its greeting, since a word in the wrong framing would crash it."""
     scheme, place = parse_address(scheduler.address)
@@ -163,7 +175,7 @@ async def _framing(scheduler: Scheduler) -> Framing:
     module = sys.modules[type(backend).__module__]
     if not hasattr(module, "multi_buffer"):
         return Framing()
-    comm = await backend.get_connector().connect(place)
+    comm = await _connected(backend.get_connector(), place, scheduler.patience)
     try:
         await comm.ep.recv(bytearray(PLAIN_GREETING_BYTES))
     except module.ucxx.exceptions.UCXMessageTruncatedError:

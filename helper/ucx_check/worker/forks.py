@@ -3,6 +3,7 @@
 import importlib
 import os
 import signal
+import traceback
 
 from .. import libc, protocol
 from . import traffic
@@ -28,6 +29,8 @@ def _forked(child: protocol.Fork) -> int:
         os.environ.update(child.settings)
         with Channel(answers) as channel:
             getattr(traffic, child.role)(channel)
+    except BaseException:
+        traceback.print_exc()
     finally:
         os._exit(1)
 

@@ -7,6 +7,7 @@ import importlib
 import os
 import selectors
 import socket
+import stat
 import struct
 import time
 from types import ModuleType
@@ -41,6 +42,9 @@ def _tcp_bytes_received() -> Optional[int]:
     for descriptor in os.listdir("/proc/self/fd"):
         # Most descriptors are no TCP socket.
         with contextlib.suppress(OSError):
+            # fromfd would leak its copy of one that is no socket at all.
+            if not stat.S_ISSOCK(os.fstat(int(descriptor)).st_mode):
+                continue
             with socket.fromfd(int(descriptor), socket.AF_INET, socket.SOCK_STREAM) as twin:
                 info = twin.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, BYTES_RECEIVED.size)
             if len(info) < BYTES_RECEIVED.size:
@@ -103,9 +107,13 @@ async def _listen(channel: Channel, module: ModuleType, secret: str, memory: Mem
 
 
 def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
-    if binding.has_ucx_info:
-        return endpoint.ucx_info()
-    return libucp.endpoint_text(endpoint.ucp_endpoint)
+    """Empty if it cannot be had, since the link is of use all the same."""
+    try:
+        if binding.has_ucx_info:
+            return endpoint.ucx_info()
+        return libucp.endpoint_text(endpoint.ucp_endpoint)
+    except Exception:
+        return ""
 
 
 async def _send(channel: Channel, module: ModuleType, secret: str, memory: Memory[Any]) -> None:

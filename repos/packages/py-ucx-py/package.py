@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "ba2fc1526162efc5977f016e1151c0a1077fab206e6e5d7598670c7ff51fb2b3"
+HELPER_DIGEST = "9d1dec728c384582e8f691241f966ba7f233cf67c650e317ceddd11930aa71ae"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
