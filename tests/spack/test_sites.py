@@ -10,7 +10,7 @@ import yaml
 from support import downloads
 from support.commands import CHECKOUT, in_namespace, ucx_paths_command, wait_until
 from support.deployed import Deployed, on_source_ucx
-from support.modules import SYSTEMS, in_module_shell, startup_file
+from support.modules import SYSTEMS, in_module_shell
 from support.probes import NEW, OLD
 from support.spack_site import external, write_yaml
 
@@ -90,12 +90,8 @@ def test_the_vendor_environment_never_falls_back(site, entry):
 
 def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
     def submit(*arguments, status):
-        script = 'source "$0" && module use "$1" && shift && sbatch --wait --output=out "$@"'
-        command = [script, startup_file("lmod"), interrupted.site.modules]
-        job = CHECKOUT / "deploy/two-nodes.sbatch"
-        cluster.wait_until_idle()
-        cluster.run("bash", "-c", *command, job, *arguments, cwd=tmp_path, status=status)
-        return (tmp_path / "out").read_text()
+        job = [CHECKOUT / "deploy/two-nodes.sbatch", *arguments]
+        return cluster.submit(interrupted.site.modules, *job, cwd=tmp_path, status=status)
 
     passed = submit(interrupted.module(), "--require-transport", "tcp", status=0)
     assert "2 tasks on node1, node2" in passed

@@ -12,7 +12,7 @@ from support import downloads
 from support.commands import BARE_ENV, CHECKOUT, isolated, ucx_paths_command
 from support.deployed import Deployed
 from support.installs import check, decoys
-from support.modules import SYSTEMS, in_module_shell, startup_file
+from support.modules import SYSTEMS, in_module_shell
 from support.probes import NEW, assert_bound_to
 from support.spack_site import RDMA, external, write_yaml
 
@@ -207,14 +207,11 @@ def test_dask_works_for_an_ordinary_user_after_an_air_gap_and_a_build_cache(stac
 
 def test_the_job_script_gives_the_right_result_across_two_nodes(stack, cluster, tmp_path):
     def submit(*arguments, status):
-        script = 'source "$0" && module use "$1" && shift && sbatch --wait --output=out "$@"'
-        command = [script, startup_file("lmod"), stack.site.modules]
         job = [CHECKOUT / "deploy/dask.sbatch", stack.module(), *arguments]
-        cluster.wait_until_idle()
-        cluster.run("bash", "-c", *command, *job, cwd=tmp_path, status=status, timeout=400)
+        output = cluster.submit(stack.site.modules, *job, cwd=tmp_path, status=status)
         assert [path.name for path in tmp_path.iterdir()] == ["out"]
         assert cluster.processes("bin/dask") == ""
-        return (tmp_path / "out").read_text()
+        return output
 
     output = submit(CHECKOUT / "examples/dask_job.py", status=0)
     total = 2 * sum(range(2000 * 2000))

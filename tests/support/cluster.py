@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from .commands import BARE_ENV, in_namespace, lacking, run, wait_until
+from .modules import startup_file
 
 NODES = ("node1", "node2", "node3")
 SYSTEM_PATH = "/usr/sbin:/sbin:" + BARE_ENV["PATH"]
@@ -66,6 +67,22 @@ class Cluster:
         """A task on each of the first nodes, with no launcher but its variables."""
         words = ["bash", "-c", LAUNCH, self.directory, count, *command]
         return self.run(*words, **options)
+
+    def submit(self, modules, *job, cwd, status):
+        """Runs a job script from a shell with Lmod, and returns what it printed."""
+        self.wait_until_idle()
+        script = 'source "$0" && module use "$1" && shift && sbatch --parsable --output=out "$@"'
+        queued = self.run("bash", "-c", script, startup_file("lmod"), modules, *job, cwd=cwd)
+        number = queued.stdout.strip()
+        # `sbatch --wait` looks only every 32 s.
+        wait_until(
+            lambda: number not in self.run("squeue", "--format=%A").stdout.split(), 400, 0.5
+        )
+        output = (cwd / "out").read_text()
+        assert f" ExitCode={status}:0" in self.run("scontrol", "show", "job", number).stdout, (
+            output
+        )
+        return output
 
     @contextlib.contextmanager
     def throttled(self, node, rate, inward=False):

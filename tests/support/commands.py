@@ -28,11 +28,11 @@ def lacking(what):
     pytest.skip(f"needs {what}")
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def run(*command, status=0, timeout=300, **options):

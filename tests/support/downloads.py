@@ -189,10 +189,12 @@ def debian_ucx_source():
         for name in re.findall(r"\bdebian/[\w.]+", (tree / "configure.ac").read_text()):
             (tree / name).touch()
             (tree / f"{name}.in").touch()
+        # No test runs these programs, and they take a quarter of each build.
+        run("sed", "-Ei", r"/^\s+(src.tools.(perf|profile)|test.apps) /d", tree / "Makefile.am")
         run("./autogen.sh", cwd=tree)
         run("tar", "czf", tree.name + ".tar.gz", tree.name, cwd=directory)
 
-    (archive,) = kept("debian-ucx-source", download).glob("ucx-*.tar.gz")
+    (archive,) = kept("debian-ucx-libraries", download).glob("ucx-*.tar.gz")
     return archive
 
 
@@ -208,7 +210,7 @@ def source_built_ucx():
         places = [f"--prefix={directory}/prefix", f"--libdir={directory}/prefix/lib64"]
         features = ["--disable-static", "--disable-numa", "--without-java", "--without-go"]
         features += ["--without-cuda", "--with-verbs"]
-        run("./configure", *places, *features, "CFLAGS=-O0", cwd=tree)
+        run("./configure", *places, *features, "CFLAGS=-O0 -g0", cwd=tree)
         run("make", f"-j{os.cpu_count()}", "install", cwd=tree, timeout=1800)
         shutil.rmtree(tree)
 
