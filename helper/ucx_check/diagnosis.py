@@ -122,7 +122,7 @@ def _echo_host_memory(report: Report, terms: transfer.Terms, demands: Demands) -
         except transfer.TransferFailure as failure:
             held.close()
             works = functools.partial(transfer.moves_data, ucx_version)
-            culprits = transfer.culprits(terms, works)
+            culprits = transfer.culprits(terms, report.environment, works)
             return report.add(checks.no_data_moved(report, str(failure), culprits))
         if demands.bandwidth:
             report.links = [_timed(report, link, moved, demands.bandwidth)]

@@ -10,7 +10,9 @@ from .transfer import Link
 SMALLEST, LARGEST, GROWTH = 16 << 10, 16 << 20, 4
 # A message that takes so long tells the rate, however small it is. It is not sent often.
 LONG = 0.05
-# A link that takes so many seconds over a few messages hangs, and must not hold up the others.
+# A message that takes so long was too large: a rate limit's credit had hidden the rate.
+TOO_LONG = 0.4
+# A link that takes so many seconds over one message hangs, and must not hold up the others.
 STALLED = 10.0
 # What a rate limit may let pass at once.
 USUAL_CREDIT = 64 << 10
@@ -36,6 +38,26 @@ def _latency(link: Link) -> float:
     return link.time(PING, [(8, min(MOST_PINGS, 3 + int(SECONDS_FOR_LATENCY / first)))])[0]
 
 
+def _one_message(link: Link, move: str, size: int) -> float:
+    return link.time(move, [(size, 1)])[0]
+
+
+def _seconds(link: Link, move: str, size: int, count: int) -> float:
+    times = [_one_message(link, move, size)]
+    while len(times) < count and times[-1] < TOO_LONG:
+        times.append(_one_message(link, move, size))
+    # The first registers the buffer, and may get the credit that a rate limit has saved up.
+    return times[-1] if times[-1] >= TOO_LONG else min(times[1:] or times)
+
+
+def _rate_if_slow(link: Link, move: str, size: int, seconds: float) -> Optional[float]:
+    """After a message that took too long: by a smaller one, unless that is quick."""
+    while seconds >= TOO_LONG and size > SMALLEST:
+        size, seconds = size // GROWTH, seconds / GROWTH
+    seconds = _one_message(link, move, size)
+    return size / seconds if seconds >= LONG else None
+
+
 def _rate(link: Link, move: str, effort: Effort) -> float:
     size, expected = SMALLEST, SMALLEST / link.echo_rate
     usual = effort.usual_size
@@ -46,10 +68,12 @@ def _rate(link: Link, move: str, effort: Effort) -> float:
         count = effort.messages if size >= usual else 1
         if expected >= LONG or size <= USUAL_CREDIT:
             count = 2
-        (seconds,) = link.time(move, [(size, count)])
-        if seconds >= LONG and size < usual:
+        seconds = _seconds(link, move, size, count)
+        if seconds >= TOO_LONG and (rate := _rate_if_slow(link, move, size, seconds)):
+            return rate
+        if seconds >= (LONG if size < usual else TOO_LONG):
             # Again, since that may have been noise, or have spent a rate limit's last credit.
-            (seconds,) = link.time(move, [(size, 1)])
+            seconds = _one_message(link, move, size)
         if size == LARGEST or seconds >= (LONG if size < usual else effort.least_seconds):
             return size / seconds
         size, expected = size * GROWTH, seconds * GROWTH
@@ -57,10 +81,9 @@ def _rate(link: Link, move: str, effort: Effort) -> float:
 
 def measure(link: Link, earlier: Optional[Speed], brief: bool = False) -> Speed:
     """The best of this try and the earlier ones, since noise only ever slows a link."""
-    latency, effort = (
-        _latency(link),
-        TRIES[earlier.tries] if earlier else BRIEF if brief else TRIES[0],
-    )
+    link.patience = STALLED
+    effort = TRIES[earlier.tries] if earlier else BRIEF if brief else TRIES[0]
+    latency = _latency(link)
     speed = Speed(latency, _rate(link, PUSH, effort), _rate(link, PULL, effort))
     if not earlier:
         return speed

@@ -51,7 +51,7 @@ def _echo(
     return replace(blank, bytes=moved.bytes, transports=moved.transports, route=link.gpu_route)
 
 
-def _with_culprits(terms: Terms, slow: GpuEcho, address: str) -> GpuEcho:
+def _with_culprits(report: Report, terms: Terms, slow: GpuEcho, address: str) -> GpuEcho:
     cured = []
 
     def is_direct(other: Terms) -> bool:
@@ -61,7 +61,7 @@ def _with_culprits(terms: Terms, slow: GpuEcho, address: str) -> GpuEcho:
         cured.append(echo)
         return True
 
-    culprits = transfer.culprits(terms, is_direct)
+    culprits = transfer.culprits(terms, report.environment, is_direct)
     rates = [echo.timed_bytes / echo.seconds for echo in cured if echo.seconds]
     return replace(slow, culprits=culprits, cured_bytes_per_second=max(rates, default=None))
 
@@ -79,7 +79,7 @@ def within_host(report: Report, terms: Terms, address: str) -> GpuEcho:
             cured = _echo(terms, replace(blank, settings=cure, uncured=echo.error), [address])
             echo = echo if cured.error else cured
     if echo.route == transports.HOST_COPY and echo.peer_memory == CUDA:
-        return _with_culprits(terms, echo, address)
+        return _with_culprits(report, terms, echo, address)
     return echo
 
 

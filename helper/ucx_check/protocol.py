@@ -12,6 +12,8 @@ MESSAGE_SIZES = (8, 4096, 1 << 20)
 Plan = List[Tuple[int, int]]
 # What the two ends of a link can do. Tasks of other releases know a move by its place here.
 MOVES = ECHO, PING, PUSH, PULL, BURST, WAIT = "echo", "ping", "push", "pull", "burst", "wait"
+# In the error of a message that arrived, but not as it was sent.
+CHANGED = "came back changed"
 MEMORIES = HOST, CUDA = "host", "cuda"
 # The GPU driver's word for a job that was given no GPU.
 NO_DEVICE = "CUDA_ERROR_NO_DEVICE"

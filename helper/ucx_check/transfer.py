@@ -7,7 +7,7 @@ import os
 import re
 import time
 from dataclasses import replace
-from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
+from typing import Callable, Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from . import protocol, transports, ucx_log
 from .addresses import own_addresses, to_try_within_host
@@ -233,8 +233,8 @@ def moves_data(ucx_version: str, terms: Terms) -> bool:
     return True
 
 
-def culprits(terms: Terms, works: Callable[[Terms], bool]) -> List[str]:
-    """After a failure: variables of the user's without which it works, as time allows."""
+def culprits(terms: Terms, users: Iterable[str], works: Callable[[Terms], bool]) -> List[str]:
+    """After a failure: those of the user's variables without which it works, as time allows."""
 
     def works_without(names: Sequence[str]) -> bool:
         environ = {name: value for name, value in terms.environ.items() if name not in names}
@@ -246,5 +246,5 @@ def culprits(terms: Terms, works: Callable[[Terms], bool]) -> List[str]:
         guilty = list(filter(works_without, halves)) if len(suspects) > 1 else []
         return [name for half in guilty for name in narrowed(half)] or suspects
 
-    suspects = sorted(name for name in terms.environ if name.startswith(("UCX_", "UCXPY_")))
+    suspects = sorted(name for name in users if name.startswith(("UCX_", "UCXPY_")))
     return narrowed(suspects) if suspects and works_without(suspects) else []

@@ -60,9 +60,7 @@ async def noisy(self, move, size, times):
     latencies.extend([size] * (move == "ping"))
     return await honest(self, move, size, times) + (size / 1e5 if len(latencies) <= 2 else 0)
 moves.Leader.time = noisy"""
-    check = f":{binding.command.parents[1]}/site"
-    environ = binding.altered(tmp_path, code)
-    report = srun("--min-bandwidth=200kB/s", environ={"PYTHONPATH": environ["PYTHONPATH"] + check})
+    report = srun("--min-bandwidth=200kB/s", environ=binding.altered_check(tmp_path, code))
     assert report["ok"] and all(link["speed"]["tries"] > 1 for link in report["links"])
 
 
@@ -72,11 +70,41 @@ import asyncio
 from ucx_check.worker import moves
 if socket.gethostname() == "node2":
     moves.Follower._take = lambda *_: asyncio.sleep(600)"""
-    check = f":{binding.command.parents[1]}/site"
-    environ = {"PYTHONPATH": binding.altered(tmp_path, code)["PYTHONPATH"] + check}
-    report = srun(options="-N3", environ=environ)
+    report = srun(options="-N3", environ=binding.altered_check(tmp_path, code))
     assert "broke down while it was timed:\n  node1 to node2: no answer" in report["notes"][-1]
     assert [bool(rate) for rate in rates(report).values()] == [False, True, True]
+
+
+def test_a_task_that_dies_while_the_links_are_timed_fails_the_run(
+    cluster, shared, binding, tmp_path
+):
+    code = """
+from ucx_check.worker import moves
+if socket.gethostname() == "node2":
+    moves.Leader.time = lambda *_: os.kill(os.getppid(), 9)"""
+    environ = binding.env(binding.altered_check(tmp_path, code))
+    command = [binding.command, "--json", "--timeout=20"]
+    result = cluster.launch(3, *command, cwd=shared, environ=environ, status=1)
+    problems = json.loads(result.stdout)["problems"]
+    assert [text.partition(".")[0] for text in problems] == [
+        "node2 (task 1) joined, but did not finish"
+    ]
+
+
+def test_bench_has_gpu_memory_at_both_ends_though_each_gpu_serves_one_process(
+    srun, binding, tmp_path
+):
+    code = f"""
+from ucx_check.worker import traffic
+honest = traffic._memory
+def noted(kind):
+    print(kind, file=open("{tmp_path}/" + socket.gethostname(), "w"), flush=True)
+    return honest(kind)
+traffic._memory = noted"""
+    environ = {**mock_gpus(tmp_path), "CUDA_VISIBLE_DEVICES": 0, "MOCK_GPU_FAULT": "exclusive"}
+    environ.update(binding.altered_check(tmp_path, code), UCX_TLS="tcp,cuda_copy")
+    assert srun("bench", "--memory=cuda", "--rounds=1", environ=environ)["bench"]
+    assert [(tmp_path / node).read_text() for node in ("node1", "node2")] == ["cuda\n"] * 2
 
 
 def test_ucxx_needs_few_descriptors_also_from_a_gpu_that_serves_one_process(srun, ucxx, tmp_path):

@@ -108,6 +108,11 @@ class Binding(Installed):
         paths = dict.fromkeys(["PYTHONPATH", "PY_UCX_CHECK_PATH"], str(self.site_dir))
         self.environ = {**ACTIVE_ENV, **paths}
 
+    def altered_check(self, directory, code):
+        """As `altered`, for code that imports the check."""
+        path = self.altered(directory, code)["PYTHONPATH"]
+        return {"PYTHONPATH": f"{path}:{self.command.parents[1]}/site"}
+
     def build(self, status=0):
         pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
         options = ["--no-deps", "--no-cache-dir", "--target", self.site_dir]

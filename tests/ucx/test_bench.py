@@ -124,6 +124,12 @@ ucp.core.Endpoint.recv = flip"""
     assert report["bench"] is None and "67108864 bytes came back changed" in report["problems"][0]
 
 
+def test_gpu_memory_is_refused_where_the_only_gpu_serves_one_process(binding, tmp_path):
+    environ = {**mock_gpus(tmp_path), "CUDA_VISIBLE_DEVICES": 0, "MOCK_GPU_FAULT": "exclusive"}
+    report = binding.report("bench", "--memory=cuda", "--rounds=1", environ=environ, status=1)
+    assert report["bench"] is None and "Give the job two GPUs" in report["problems"][0]
+
+
 def test_one_core_is_refused(binding):
     core = min(os.sched_getaffinity(0))
     result = isolated(

@@ -95,13 +95,24 @@ def test_no_package_is_needed_but_the_binding_and_the_driver(ucxx, gpus, tmp_pat
     assert report["gpus"] is None and report["gpu_echoes"][0]["route"] == "cuda_ipc"
 
 
-@pytest.mark.slow
-def test_a_progress_thread_that_cannot_use_the_gpu_is_named_with_its_cure(ucxx, gpus, tmp_path):
-    code = """
+ONLY_BLOCKING = """
 from ucx_check.worker import cuda
 def refuse(*_): raise RuntimeError("no context")
 if os.environ.get("UCXPY_PROGRESS_MODE") != "blocking": cuda.CudaMemory.fill = refuse"""
-    report = ucxx.report("--require-gpu", environ={**gpus, **ucxx.altered(tmp_path, code)})
+
+
+@pytest.mark.slow
+def test_only_the_users_variables_are_blamed_and_not_the_checks_own(ucxx, gpus, tmp_path):
+    # It takes both halves to cure it, so the search cannot narrow them down.
+    users = {"UCX_RNDV_SCHEME": "get_zcopy", "UCX_TLS": "tcp,cuda_copy", "UCX_WARN_X": "y"}
+    report = ucxx.report(environ={**gpus, **ucxx.altered(tmp_path, ONLY_BLOCKING), **users})
+    assert report["gpu_echoes"][0]["culprits"] == list(users)
+
+
+@pytest.mark.slow
+def test_a_progress_thread_that_cannot_use_the_gpu_is_named_with_its_cure(ucxx, gpus, tmp_path):
+    environ = {**gpus, **ucxx.altered(tmp_path, ONLY_BLOCKING)}
+    report = ucxx.report("--require-gpu", environ=environ)
     text = findings(report, "gpu memory")
     assert "warn: GPU memory moved only with UCXPY_PROGRESS_MODE=blocking" in text
     assert text.startswith("ok: ") and "no context" in text and "install cuda.core" in text

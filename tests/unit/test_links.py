@@ -105,6 +105,22 @@ def test_a_link_that_breaks_while_it_is_timed_is_raised():
     assert raised(links).startswith("warn: A link broke down while it was timed:\n  n1 to n0: cra")
 
 
+def test_data_that_changes_while_it_is_timed_always_fails():
+    links = ring(1e9, None)
+    links[1].record(None, "ValueError: a message of 8 bytes came back changed")
+    assert raised(links).startswith("fail: A link changed the data:\n  n1 to n0: ValueError")
+    assert "warn" not in raised(links)
+
+
+def test_a_link_that_broke_counts_against_its_node_and_an_untimed_one_clears_none():
+    links = ring(6e5, None, 1e9)
+    assert "faster link" not in raised(links) and "cannot tell" in raised(links)
+    links[1].record(None, "no answer before the timeout")
+    assert "The likely cause is n1:" in raised(links)
+    links[0] = LinkSpeed("n0", "n1", error="crashed")
+    assert "The likely cause is n1:" in raised(links)
+
+
 def test_a_long_list_shows_the_slowest():
     (found,) = checks.judge_links(ring(*(2e9 - place * 1e6 for place in range(100))), None)
     lines = found.message.splitlines()
@@ -179,9 +195,9 @@ class Bucket:
 
     def __init__(self, rate, credit):
         self.rate, self.credit, self.seconds = rate, {}, 0
-        self.saved = credit
-        # The echo's time includes more than the link.
-        self.echo_rate = min(rate, 2e8)
+        self.saved, self.patience = credit, math.inf
+        # The echo's time includes more than the link, and the credit may cover all of it.
+        self.echo_rate = min(rate, 2e8) if credit < 1.5e6 else 2e8
 
     def message(self, move, size):
         credit = self.credit.get(move == PUSH, self.saved)
@@ -191,9 +207,10 @@ class Bucket:
         return seconds
 
     def time(self, move, plan):
-        ((size, count),) = plan
-        times = [5e-5] if move == PING else [self.message(move, size) for _ in range(count)]
-        return [min(times[1:] or times)]
+        ((size, _),) = plan
+        seconds = 5e-5 if move == PING else self.message(move, size)
+        assert seconds < self.patience < math.inf
+        return [seconds]
 
 
 def test_the_gauge_finds_any_rate_soon_whatever_credit_a_limit_has():
@@ -204,6 +221,25 @@ def test_the_gauge_finds_any_rate_soon_whatever_credit_a_limit_has():
         assert 0.75 * link.rate < speed.to_peer == speed.from_peer <= link.rate
         # A healthy ring has three turns, in two seconds.
         assert link.seconds < (0.3 if link.rate > GBIT * 0.8 else 2.5 + 400e3 / link.rate)
+
+
+def test_a_credit_that_covers_the_echo_neither_stalls_the_gauge_nor_misleads_it():
+    chance = random.Random(7)
+    for _ in range(300):
+        link = Bucket(10 ** chance.uniform(5.7, 8), chance.uniform(1.5e6, 4e6))
+        speed = gauge.measure(link, None)
+        assert 0.75 * link.rate < speed.to_peer == speed.from_peer <= link.rate
+        assert link.seconds < 2.5 + 2 * (4 << 20) / link.rate
+
+
+def test_a_link_that_is_slow_only_for_large_messages_is_timed_by_those():
+    class Choking(Bucket):
+        def message(self, move, size):
+            self.seconds += 1
+            assert self.seconds < 30
+            return 1 if size >= 4 << 20 else 1e-3
+
+    assert gauge.measure(Choking(1e9, 0), None).to_peer == 4 << 20
 
 
 def test_noise_does_not_take_back_an_earlier_try():

@@ -70,6 +70,13 @@ def test_many_messages_get_the_best_row_that_does_not_spin(binding, seconds, exp
     assert for_many(binding, seconds, quiet).name == expected
 
 
+def test_where_every_row_spins_the_one_that_got_least_of_a_core_is_not_called_quiet():
+    safe = tunings.safe_tunings(UCX_PY, within_node=False)
+    samples = {tuning.name: [[1, 1, 1]] for tuning in safe}
+    best = tunings.recommend_for_many(safe, samples, {"default": 1.0, "polling": 0.45})
+    assert best.name == "default"
+
+
 def test_dasks_setting_comes_with_its_mode_only_and_a_loss_is_a_price():
     (name,) = UCXX.for_dask.settings
     found = for_many(UCXX, {"futures": 2}, "futures".__eq__, UCXX.for_dask)

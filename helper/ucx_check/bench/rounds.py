@@ -111,6 +111,10 @@ def run(
         report.add(Finding("bench", FAIL, message, "Give it two: `srun -n1 -c2`."))
         return None
     stage = _stage(report, request, wishes.memory, peer)
+    if not peer and stage.terms.listeners_memory != wishes.memory:
+        message = "The GPU serves one process at a time, and each end needs one."
+        report.add(Finding("bench", FAIL, message, "Give the job two GPUs, or two nodes."))
+        return None
     # Of these two, one slows GPU buffers, and the other's price for them is not known.
     binding, has_gpu = stage.terms.binding, report.gpus or (report.cuda and report.cuda.names)
     eager = not has_gpu and not tunings.EAGER.settings.keys() & report.environment.keys()

@@ -12,6 +12,8 @@ Samples = Sequence[Sequence[float]]
 LEAST_GAIN = 1.3
 LEAST_SHARE_OF_WINS = 0.9
 FEWEST_ROUNDS = 3
+# Of a core. If no row takes less while it waits, all spin, and they differ only by noise.
+MOST_QUIET_CPU = 0.2
 
 
 class Tuning(NamedTuple):
@@ -86,7 +88,7 @@ def recommend(tunings: Sequence[Tuning], samples: Mapping[str, Samples]) -> Tuni
 
 def spins(waiting_cpu: float, least: float) -> bool:
     """Against the quietest row, since on a busy node even a spinning process gets little."""
-    return waiting_cpu > 2 * least + 0.05
+    return least < MOST_QUIET_CPU and waiting_cpu > 2 * least + 0.05
 
 
 def recommend_for_many(

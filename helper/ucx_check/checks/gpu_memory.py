@@ -4,7 +4,7 @@ from typing import Iterator
 
 from ..bindings import BINDINGS
 from ..facts import Demands
-from ..protocol import CUDA, NO_DEVICE
+from ..protocol import CHANGED, CUDA, NO_DEVICE
 from ..rates import rate_text, size_text, time_text
 from ..report import BUSY, FAIL, FULL, OK, UNKNOWN, WARN, Finding, GpuEcho, Report, names
 from ..transports import CUDA_IPC, GPUDIRECT_RDMA, HOST_COPY, matching
@@ -47,7 +47,7 @@ def _failed(report: Report, echo: GpuEcho, verdict: str) -> Finding:
     elif echo.hindrance() == FULL:
         message = f"The GPU's memory is full. {message}"
         remedy = "See what fills it with `nvidia-smi`, or run on a GPU of your own."
-    elif "came back changed" in str(echo.error):
+    elif CHANGED in str(echo.error):
         verdict, remedy = FAIL, "Do not use this GPU. Look for ECC errors in `nvidia-smi -q`."
     elif matching("cuda_copy", report.transports_usable or []):
         remedy = "Try without your UCX variables. On a slow node, raise --timeout."

@@ -1,8 +1,9 @@
 """Whether a link is far slower than it should be, and which node is the likely cause."""
 
 import bisect
-from typing import Dict, Iterator, List, Optional, Sequence, Set
+from typing import Collection, Dict, Iterable, Iterator, List, Optional, Sequence, Set
 
+from ..protocol import CHANGED
 from ..rates import bit_rate_text, rate_text, time_text
 from ..report import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, LinkSpeed, names
 from ..transports import matching
@@ -58,35 +59,46 @@ def too_slow(links: Sequence[LinkSpeed], least: Optional[float]) -> List[int]:
     return [place for place, rate in enumerate(rates) if rate and rate < (least or 0)]
 
 
-def _likely_causes(links: Sequence[LinkSpeed], bad: Sequence[int]) -> List[str]:
-    """The nodes that have only slow links, but for those whose neighbours explain that."""
+def _ends(links: Iterable[LinkSpeed]) -> Set[str]:
+    return {host for link in links for host in (link.sender, link.peer)}
+
+
+def _cleared(links: Sequence[LinkSpeed], bad: Collection[int]) -> Set[str]:
+    return _ends(link for at, link in enumerate(links) if at not in bad and link.bytes_per_second)
+
+
+def _likely_causes(links: Sequence[LinkSpeed], bad: Collection[int]) -> List[str]:
+    """The nodes that have only bad links, but for those whose neighbours explain that."""
     neighbours: Dict[str, Set[str]] = {}
-    for place in bad:
+    for place in sorted(bad):
         link = links[place]
         neighbours.setdefault(link.sender, set()).add(link.peer)
         neighbours.setdefault(link.peer, set()).add(link.sender)
-    good = [link for place, link in enumerate(links) if place not in bad and link.bytes_per_second]
-    cleared = {host for link in good for host in (link.sender, link.peer)}
+    cleared = _cleared(links, bad)
     suspects = {host for host, near in neighbours.items() if host not in cleared and len(near) > 1}
     sure = {host for host in suspects if neighbours[host] - suspects}
     return [h for h in neighbours if h in sure or (h in suspects and neighbours[h] - sure)]
 
 
-def _cause(links: Sequence[LinkSpeed], bad: Sequence[int]) -> str:
-    hosts = {host for link in links for host in (link.sender, link.peer)}
+def _cause(links: Sequence[LinkSpeed], slow_ones: Iterable[int]) -> str:
+    hosts = _ends(links)
     if len(hosts) < 3:
         return (
             "With a third node, the check can tell which is the cause." if len(hosts) > 1 else ""
         )
-    timed = sum(bool(link.bytes_per_second) for link in links)
+    broken = {place for place, link in enumerate(links) if link.error}
+    bad = broken.union(slow_ones)
     # Where all are slow, some may be far slower still.
-    tiers = [tier for tier in (list(_below_others(links)), bad) if 0 < len(tier) < timed]
+    tiers = [t for t in (broken.union(_below_others(links)), bad) if t and _cleared(links, t)]
     if not tiers:
         return "No link that was timed is much faster, so the cause may be common to all."
     for tier in tiers:
         if causes := _likely_causes(links, tier):
-            return f"The likely cause is {names(causes, MOST_NAMES)}: its links are all slow."
-    return "Each of these nodes has a faster link, so the likely cause lies between them."
+            state = "slow or broken" if broken else "slow"
+            return f"The likely cause is {names(causes, MOST_NAMES)}: its links are all {state}."
+    if _ends(links[place] for place in tiers[0]) <= _cleared(links, tiers[0]):
+        return "Each of these nodes has a faster link, so the likely cause lies between them."
+    return "Not every link was timed, so the check cannot tell which node is the cause."
 
 
 def _lines(lines: Sequence[str]) -> List[str]:
@@ -137,11 +149,26 @@ def _timed(links: Sequence[LinkSpeed]) -> Iterator[Finding]:
         yield Finding(NAME, OK, "\n".join(_lines(lines)))
 
 
+def _broken(
+    links: Sequence[LinkSpeed], least: Optional[float], bad: Sequence[int]
+) -> Iterator[Finding]:
+    errors = [f"  {_name(link)}: {link.error}" for link in links if link.error]
+    if changed := [line for line in errors if CHANGED in line]:
+        message = "\n".join(["A link changed the data:", *_lines(changed)])
+        remedy = "Run no job on these nodes. Have their memory and network adapters tested."
+        yield Finding(NAME, FAIL, message, remedy)
+    if failed := [line for line in errors if CHANGED not in line]:
+        # Or the finding of the slow links names it.
+        cause = [] if bad else [_cause(links, bad)]
+        lines = ["A link broke down while it was timed:", *_lines(failed), *filter(None, cause)]
+        remedy = (
+            "Your job's large messages may fail too. Look there at `ulimit -l`, the MTU, and any "
+            "rate limit (`tc qdisc`)."
+        )
+        yield Finding(NAME, FAIL if least else WARN, "\n".join(lines), remedy)
+
+
 def _untimed(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
-    if failed := [f"  {_name(link)}: {link.error}" for link in links if link.error]:
-        message = "\n".join(["A link broke down while it was timed:", *_lines(failed)])
-        remedy = "Your job's large messages may fail too. Look at `ulimit -l` and the MTU there."
-        yield Finding(NAME, FAIL if least else WARN, message, remedy)
     if left := [_name(link) for link in links if not (link.speed or link.error)]:
         remedy = "Raise --timeout, with the same release of the check on every node."
         message = f"not timed: {names(left, MOST_NAMES)}"
@@ -153,7 +180,8 @@ def judge_links(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[
     failing = dict.fromkeys(too_slow(links, least), f"below the required {rate_text(least or 0)}")
     warned = {at: f"far below {why}" for at, why in slow(links).items() if at not in failing}
     yield from _timed([k for at, k in enumerate(links) if at not in failing and at not in warned])
-    yield from _untimed(links, least)
     bad = sorted({*failing, *warned})
+    yield from _broken(links, least, bad)
+    yield from _untimed(links, least)
     yield from _raised(links, WARN, "Slow links:", warned, bad)
     yield from _raised(links, FAIL, "Links that are too slow:", failing, bad)

@@ -63,14 +63,21 @@ class Conductor:
         _reply(self._meeting, number, cue, self._perform)
         return number
 
-    def ask(self, cue: Cue) -> List[Reply]:
-        """The reply of each of the cue's tasks. One that is late has an empty one."""
+    def _replies(self, cue: Cue, deadline: float) -> List[object]:
         meeting, number = self._meeting, self.tell(cue)
         asked = set(cue.ranks)
         meeting.wait_for_all(
-            lambda rank: rank not in asked or meeting.has(f"reply.{number}.{rank}"), self.deadline
+            lambda rank: rank not in asked or meeting.has(f"reply.{number}.{rank}"), deadline
         )
-        return [decode(Reply, meeting.read(f"reply.{number}.{rank}") or {}) for rank in cue.ranks]
+        return [meeting.read(f"reply.{number}.{rank}") for rank in cue.ranks]
+
+    def ask(self, cue: Cue) -> List[Reply]:
+        """The reply of each of the cue's tasks. One that is late has an empty one."""
+        return [decode(Reply, note or {}) for note in self._replies(cue, self.deadline)]
+
+    def silent(self, cue: Cue, deadline: float) -> List[int]:
+        """Those of the cue's tasks that do not reply by then."""
+        return [rank for rank, note in zip(cue.ranks, self._replies(cue, deadline)) if not note]
 
 
 def _reply(meeting: Meeting, number: int, cue: Cue, perform: Perform) -> None:

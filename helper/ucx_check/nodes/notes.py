@@ -60,6 +60,8 @@ class Survey:
     gpu_echoes: List[GpuEcho] = field(default_factory=list)
     # Those of `bench`.
     findings: List[Finding] = field(default_factory=list)
+    # The ranks of the tasks that died or hung meanwhile.
+    lost: List[int] = field(default_factory=list)
 
 
 class Notes(NamedTuple):

@@ -20,6 +20,8 @@ LONGEST_MARGIN = 1.0
 MARGIN_WHEN_INTERRUPTED = 0.25
 # A task that started earlier ends earlier.
 CONDUCTORS_SHARE_OF_TIME = 0.9
+# With less time than this, a task that is only late could be taken for dead.
+SECONDS_TO_REPLY = 1.0
 
 # Takes the conductor, each task's node, and the links. Gives findings.
 Sequel = Callable[[Conductor, Sequence[Node], Dict[int, LinkSpeed]], Sequence[Finding]]
@@ -33,6 +35,12 @@ def _combined(
     return summary.combine(whole, request.demands)
 
 
+def _spare(deadline: float) -> float:
+    """The seconds that the conductor leaves, in which to learn whether a task has died."""
+    left = deadline - time.monotonic()
+    return min(left / 2, max(left * (1 - CONDUCTORS_SHARE_OF_TIME), 1.5 * SECONDS_TO_REPLY))
+
+
 def _conduct(meeting: Meeting, station: Station, request: Request, then: Optional[Sequel]) -> None:
     """Nothing is measured in a ring that has failed."""
     ranks = list(range(meeting.task.size))
@@ -44,9 +52,8 @@ def _conduct(meeting: Meeting, station: Station, request: Request, then: Optiona
     for node, transfer in zip(nodes[1:] + nodes, moved):
         # The address that has worked is tried first from now on.
         node.listener.addresses.sort(key=transfer.address.__ne__)
-    now, reports = time.monotonic(), [node.report for node in nodes]
-    deadline = now + (request.deadline - now) * CONDUCTORS_SHARE_OF_TIME
-    conductor = Conductor(meeting, station.perform, deadline)
+    reports = [node.report for node in nodes]
+    conductor = Conductor(meeting, station.perform, request.deadline - _spare(request.deadline))
     links, doors = survey.links_of(reports, moved), [node.listener for node in nodes]
     survey.time_links(conductor, links, doors, request.demands.bandwidth)
     found = Survey(list(links.values()))
@@ -55,6 +62,11 @@ def _conduct(meeting: Meeting, station: Station, request: Request, then: Optiona
     if survey.with_gpus(reports):
         conductor.ask(release)
         found.gpu_echoes = survey.echo_gpus(conductor, nodes)
+    if (
+        not survey.is_whole(found, reports)
+        and request.deadline - time.monotonic() > SECONDS_TO_REPLY
+    ):
+        found.lost = conductor.silent(release, request.deadline)
     if then and _combined(meeting, request, found).ok:
         conductor.ask(release)
         reports[0].transfer = moved[0]

@@ -7,7 +7,6 @@ from typing import Dict, Optional
 
 from .. import gauge, gpu_echo, libraries
 from ..addresses import to_try_within_host
-from ..protocol import CUDA
 from ..report import Report, Speed
 from ..transfer import Link, Listener, NewWorker, RemoteListener, Terms, TransferFailure
 from .cues import Cue, Reply
@@ -45,7 +44,7 @@ class Station(contextlib.ExitStack):
 
     def _time(self, cue: Cue, terms: Terms) -> Reply:
         assert self.link
-        self.link.deadline, self.link.patience = terms.deadline, gauge.STALLED
+        self.link.deadline = terms.deadline
         self._speed = gauge.measure(self.link, self._speed, cue.brief)
         return Reply(speed=self._speed)
 
@@ -71,10 +70,14 @@ class Station(contextlib.ExitStack):
         return Reply(door=replace(self.door, port=port, secret=secret))
 
     def _listen(self, cue: Cue, terms: Terms) -> Reply:
-        if cue.memory == CUDA and self.report.cuda:
-            terms = gpu_echo.terms_on_gpu(terms, self.report.cuda)
-        listener = self.enter_context(Listener(terms._replace(yields=False)))
+        terms = terms._replace(listeners_memory=cue.memory, yields=False)
+        listener = self.enter_context(Listener(terms))
         return self._serving(listener, listener.port, listener.secret)
+
+    def _listen_beside_gpu_sender(self, cue: Cue, terms: Terms) -> Reply:
+        assert self.report.cuda
+        terms = gpu_echo.terms_on_gpu(terms, self.report.cuda)
+        return self._listen(replace(cue, memory=terms.listeners_memory), terms)
 
     def _fork_listener(self, cue: Cue, terms: Terms) -> Reply:
         """The cue's settings name every variable that a later one may set."""

@@ -107,10 +107,12 @@ def _absentees(run: Run) -> Iterator[Finding]:
 
 def _dropouts(run: Run) -> Iterator[Finding]:
     # A task that has no outcome because it is waiting for the next is not at fault.
+    lost = set(run.survey.lost if run.survey else [])
     stopped = [
         f"{note.host} (task {rank})"
         for rank, (note, following) in enumerate(run.links)
-        if note.host and note.outcome is None and (following.report or not note.report)
+        if rank in lost
+        or (note.host and note.outcome is None and (following.report or not note.report))
     ]
     if stopped:
         message = f"{names(stopped)} joined, but did not finish."

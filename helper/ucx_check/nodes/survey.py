@@ -9,7 +9,7 @@ from ..gauge import MOST_TRIES
 from ..protocol import CUDA, HOST
 from ..report import GpuEcho, LinkSpeed, Report, Transfer
 from .cues import Conductor, Cue
-from .notes import Door, Node
+from .notes import Door, Node, Survey
 
 # For links that are timed one at a time. The rest are then timed together.
 SECONDS_ALONE = 1.6
@@ -99,7 +99,7 @@ def with_gpus(reports: Sequence[Report]) -> List[int]:
 
 def _across(conductor: Conductor, nodes: Sequence[Node], ranks: List[int]) -> List[GpuEcho]:
     """In a ring of their own."""
-    listening = conductor.ask(Cue("listen", ranks, memory=CUDA))
+    listening = conductor.ask(Cue("listen_beside_gpu_sender", ranks))
     echoes, cue = [], Cue("echo_gpu_across", [])
     for sender, peer, reply in zip(ranks[-1:] + ranks, ranks, listening):
         report = nodes[peer].report
@@ -121,3 +121,13 @@ def echo_gpus(conductor: Conductor, nodes: Sequence[Node]) -> List[GpuEcho]:
     working = [rank for rank, echo in zip(ranks, within) if echo and not echo.error]
     across = _across(conductor, nodes, working) if len(working) > 1 else []
     return [*filter(None, within), *across]
+
+
+def is_whole(found: Survey, reports: Sequence[Report]) -> bool:
+    """Whether nothing failed or is missing, as it would be if a task had died."""
+    echoed = {echo.sender for echo in found.gpu_echoes}
+    return (
+        all(link.speed and not link.error for link in found.links)
+        and not any(echo.error for echo in found.gpu_echoes)
+        and len(echoed) == len(with_gpus(reports))
+    )

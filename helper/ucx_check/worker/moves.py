@@ -8,7 +8,7 @@ import struct
 import time
 from typing import Generic, List, NamedTuple, Protocol, Tuple
 
-from ..protocol import BURST, ECHO, MOVES, PING, PULL, PUSH, WAIT
+from ..protocol import BURST, CHANGED, ECHO, MOVES, PING, PULL, PUSH, WAIT
 from .memory import Buffer, Memory
 
 # Random data repeats after this, which no fragment size shares. os.urandom is slow for 64 MiB.
@@ -72,7 +72,7 @@ class Leader(End[Buffer]):
 
     def _compare(self, order: Order, sent: Buffer, received: Buffer) -> None:
         if not self._memory.equal(sent, received):
-            raise ValueError(f"a message of {order.size} bytes came back changed")
+            raise ValueError(f"a message of {order.size} bytes {CHANGED}")
 
     async def _echo(self, order: Order) -> Tuple[Buffer, Buffer]:
         # As in ucx_perftest, what is received and what is sent have a buffer each.
@@ -98,21 +98,17 @@ class Leader(End[Buffer]):
         return statistics.median(times)
 
     async def _stream(self, order: Order) -> float:
-        """The least seconds of a message in one direction, with a nod in the other."""
+        """The seconds of one message in one direction, with a nod in the other."""
         buffer = self._stream_buffer(order.size)
         await self._give(order)
-        times = []
-        for _ in range(order.times):
-            start = time.perf_counter()
-            if order.move == PUSH:
-                await self._send(buffer)
-                await self._await_nod()
-            else:
-                await self._nod()
-                await self._recv(buffer)
-            times.append(time.perf_counter() - start)
-        # The first registers the buffer, and may get the credit that a rate limit has saved up.
-        return min(times[1:] or times)
+        start = time.perf_counter()
+        if order.move == PUSH:
+            await self._send(buffer)
+            await self._await_nod()
+        else:
+            await self._nod()
+            await self._recv(buffer)
+        return time.perf_counter() - start
 
     async def _burst(self, order: Order) -> float:
         """The seconds for each message, of many that are under way at once in both directions."""
@@ -162,16 +158,13 @@ class Follower(End[Buffer]):
             await self._send(outbox)
 
     async def _take(self, order: Order) -> None:
-        buffer = self._stream_buffer(order.size)
-        for _ in range(order.times):
-            await self._recv(buffer)
-            await self._nod()
+        await self._recv(self._stream_buffer(order.size))
+        await self._nod()
 
     async def _hand_over(self, order: Order) -> None:
         buffer = self._stream_buffer(order.size)
-        for _ in range(order.times):
-            await self._await_nod()
-            await self._send(buffer)
+        await self._await_nod()
+        await self._send(buffer)
 
     async def _burst(self, order: Order) -> None:
         inboxes = self._inboxes(order)

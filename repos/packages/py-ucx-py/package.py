@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "9d1dec728c384582e8f691241f966ba7f233cf67c650e317ceddd11930aa71ae"
+HELPER_DIGEST = "9c1079c6a95a742a9567c7354cf64bdfda34034fb9bfd9e2f6515ba6fdfea5ec"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
