@@ -52,8 +52,7 @@ def host(asked: Sequence[Binding], environ: Mapping[str, str]) -> Facts:
 
 
 def _is_among(path: str, candidates: Iterable[Path]) -> bool:
-    # Compared as files, since views and sites reach one file by many paths.
-    return os.path.exists(path) and any(c.exists() and c.samefile(path) for c in candidates)
+    return any(surroundings.is_same_file(str(each), path) for each in candidates)
 
 
 def _library(path: str, directories: Iterable[str]) -> Library:

@@ -29,8 +29,10 @@ MPI_LIBRARIES = ("lib*/libmpi.so", "lib*/openmpi/mca_pml_ucx.so")
 SETTING = re.compile(r"\s*(UCX_\w+)\s*[=:]\s*(.*?)(\s+;.*)?\s*")
 
 
-def _is_same(path: Optional[str], other: str) -> bool:
-    return bool(path and os.path.exists(path) and os.path.samefile(path, other))
+def is_same_file(path: Optional[str], other: str) -> bool:
+    """Views and sites reach one file by many paths."""
+    both_exist = bool(path) and os.path.exists(str(path)) and os.path.exists(other)
+    return both_exist and os.path.samefile(str(path), other)
 
 
 def _ask_python(command: str, module: str, environ: Mapping[str, str]) -> List[Optional[str]]:
@@ -54,13 +56,13 @@ def other_pythons(module: str, loaded: Loaded, environ: Mapping[str, str]) -> Li
     for name in ("python", "python3"):
         command = shutil.which(name, path=environ.get("PATH"))
         if not command or (
-            _is_same(command, sys.executable)
-            and _is_same(os.path.dirname(command), os.path.dirname(sys.executable))
+            is_same_file(command, sys.executable)
+            and is_same_file(os.path.dirname(command), os.path.dirname(sys.executable))
         ):
             continue
         # It may be a shim or a link that leads back here.
         program, origin = _ask_python(command, module, environ)
-        if not (_is_same(program, sys.executable) and _is_same(origin, loaded.path)):
+        if not (is_same_file(program, sys.executable) and is_same_file(origin, loaded.path)):
             others.append(OtherPython(name, command, origin))
     return others
 
@@ -70,7 +72,7 @@ def shadows(loaded: Loaded) -> Dict[str, str]:
     found = {}
     for name, installed in sorted(loaded.modules.items()):
         spec = PathFinder.find_spec(name, [""])
-        if spec and spec.origin and not _is_same(installed, spec.origin):
+        if spec and spec.origin and not is_same_file(installed, spec.origin):
             found[name] = os.path.abspath(spec.origin)
     return found
 
@@ -98,7 +100,7 @@ def other_ucxs(loaded: Loaded, environ: Mapping[str, str]) -> List[OtherUcx]:
     return [
         OtherUcx(path, libraries.version_beside(path), mpirun)
         for mpirun, path in dict.fromkeys(_libucps_in_reach(environ))
-        if not any(_is_same(each, path) for each in own)
+        if not any(is_same_file(each, path) for each in own)
     ]
 
 

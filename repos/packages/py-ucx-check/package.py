@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "9c1079c6a95a742a9567c7354cf64bdfda34034fb9bfd9e2f6515ba6fdfea5ec"
+HELPER_DIGEST = "ad4b1a3195850be82310e65f25fe7c73b3b26073c2ce0bbad3d0f5f1b5d9d80a"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
