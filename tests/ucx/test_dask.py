@@ -237,4 +237,5 @@ def test_a_scheduler_that_does_not_answer(ucxx, with_dask, address):
 def test_a_bad_scheduler_file_is_refused_at_once(binding, tmp_path, content, cause):
     if content:
         (tmp_path / "s.json").write_text(content)
-    assert cause in failure(binding, {}, "--scheduler-file", tmp_path / "s.json")
+    problem = failure(binding, {}, "--scheduler-file", tmp_path / "s.json")
+    assert problem.startswith(f"Cannot use {tmp_path}/s.json: ") and cause in problem
