@@ -41,10 +41,7 @@ setup(name="probe", version="1", ext_modules=[probe])
 """
 
 
-@pytest.fixture(
-    scope="module",
-    params=["own", *(pytest.param(name, marks=pytest.mark.slow) for name in ("conda", "system"))],
-)
+@pytest.fixture(scope="module", params=["own", "conda", "system"])
 def python(request, tmp_path_factory):
     """A virtual environment with setuptools. pyenv's and conda's name their prefix in LDSHARED."""
     base = Path(sys.base_prefix)
@@ -77,6 +74,7 @@ def pip_install(python, directory, *arguments, environ=()):
     return ucx_paths_command(*command, environ=environ, cwd=directory).output
 
 
+@pytest.mark.slow
 def test_cpath_alone_and_a_setup_py_that_opens_the_version_header(python, tmp_path):
     prefix = downloads.lib64_ucx(NEW)
     project(tmp_path, UNMODIFIED, READS_THE_HEADER)
@@ -88,6 +86,7 @@ def test_cpath_alone_and_a_setup_py_that_opens_the_version_header(python, tmp_pa
     assert " -O2 " in compilation or " -O3 " in compilation
 
 
+@pytest.mark.slow
 def test_a_second_build_in_the_same_tree_is_bound_anew(python, tmp_path):
     project(tmp_path, UNMODIFIED)
     odd = real_copy(downloads.wheel_ucx(NEW), tmp_path / "a b,c'd\"e\\f")

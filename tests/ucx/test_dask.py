@@ -77,6 +77,7 @@ def test_no_dask_names_the_variant(binding):
     assert "Install py-ucx-py+dask" in failure(binding, {}, "--no-transfer")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "which, version, backend, remedy",
     [

@@ -113,6 +113,7 @@ def test_gpus_are_listed_through_pynvml(binding, tmp_path, status, gpus, expecte
     assert report["gpus"] == gpus and findings(report, "gpus").startswith(expected)
 
 
+@pytest.mark.slow
 def test_a_gpu_driver_that_hangs_does_not_stop_the_transfer(binding, tmp_path):
     hang = "import pynvml, sys, time\n"
     hang += "if 'gpus' in sys.argv: pynvml.nvmlInit = lambda: time.sleep(600)"
@@ -120,6 +121,7 @@ def test_a_gpu_driver_that_hangs_does_not_stop_the_transfer(binding, tmp_path):
     assert report["transfer"] and "no answer" in findings(report, "gpus")
 
 
+@pytest.mark.slow
 def test_a_shadowed_pynvml_is_a_warning_that_names_the_winner(binding, tmp_path):
     for archive in (("pynvml", "11.5.3"), ("nvidia-ml-py", "12.575.51")):
         options = ["--no-deps", "--no-build-isolation", "--target", tmp_path]
@@ -232,6 +234,7 @@ def test_a_listener_that_only_echoes_is_no_peer(binding, tmp_path):
     assert "does not belong to this run" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_shm_edit_turns_shared_memory_on_unless_the_user_says_no(tmp_path):
     built = Binding(tmp_path, "0.44.0", downloads.wheel_ucx(NEW), shm=True).install()
     assert built.report()["transfer"]["transports"] == ["sysv/memory"]

@@ -13,6 +13,7 @@ from support.standin import lay_out
 from ucx_recipe import source_edits
 
 
+@pytest.mark.slow
 def test_without_the_sockcm_edit_it_imports_and_cannot_listen(tmp_path):
     hwloc = downloads.system_hwloc()
     built = Binding(tmp_path, "0.16.0", downloads.wheel_ucx(NEW), hwloc=hwloc, without="sockcm")
@@ -42,6 +43,7 @@ def test_without_their_removal_the_stray_directories_are_installed(binding):
     assert (binding.site_dir / "docs").is_dir() and (binding.site_dir / "examples").is_dir()
 
 
+@pytest.mark.slow
 def test_a_libucx_wheel_takes_over_only_without_its_edit(binding, tmp_path):
     def facts(built):
         path = {"PYTHONPATH": f"{built.site_dir}:{downloads.wheel_site(OLD)}"}

@@ -251,6 +251,7 @@ DOCKER = "; ip link set peer0 down; ip link set peer0 name docker0; ip link set 
 DOCKER += "; ip address add 172.17.0.1/16 dev docker0; sleep 1.1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "which, setup, environ, message, cure",
     [

@@ -20,7 +20,8 @@ def files_of(root):
 
 
 @pytest.mark.parametrize(
-    "route", [pytest.param("directory", marks=pytest.mark.slow), "wheel", "git"]
+    "route",
+    ["wheel", *(pytest.param(name, marks=pytest.mark.slow) for name in ("directory", "git"))],
 )
 def test_pip_installs_the_commands_and_the_library(tmp_path, route):
     checkout, target = copy_checkout(tmp_path / "checkout"), tmp_path / "venv"

@@ -53,6 +53,7 @@ def covers(after, before):
     return after == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tls", ["tcp", "no-such"])
 def test_the_report_on_ucxx_is_the_same(released, tls):
     def report(checkout):
