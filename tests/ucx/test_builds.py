@@ -97,6 +97,7 @@ def test_a_second_build_in_the_same_tree_is_bound_anew(python, tmp_path):
         assert_bound_to(imported(python), ucx_paths.find_ucx(prefix))
 
 
+@pytest.mark.slow
 def test_extension_args_alone_bind_an_extension(python, tmp_path):
     # The second call asks for a directory that holds the system's UCX as well.
     project(tmp_path, WITH_ARGUMENTS, 'extension_args("hwloc")')
