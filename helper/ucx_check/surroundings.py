@@ -31,8 +31,9 @@ SETTING = re.compile(r"\s*(UCX_\w+)\s*[=:]\s*(.*?)(\s+;.*)?\s*")
 
 def is_same_file(path: Optional[str], other: str) -> bool:
     """Views and sites reach one file by many paths."""
-    both_exist = bool(path) and os.path.exists(str(path)) and os.path.exists(other)
-    return both_exist and os.path.samefile(str(path), other)
+    if not (path and os.path.exists(path) and os.path.exists(other)):
+        return False
+    return os.path.samefile(path, other)
 
 
 def _ask_python(command: str, module: str, environ: Mapping[str, str]) -> List[Optional[str]]:

@@ -75,13 +75,11 @@ class Cluster:
         queued = self.run("bash", "-c", script, startup_file("lmod"), modules, *job, cwd=cwd)
         number = queued.stdout.strip()
         # `sbatch --wait` looks only every 32 s.
-        wait_until(
-            lambda: number not in self.run("squeue", "--format=%A").stdout.split(), 400, 0.5
-        )
+        jobs = ["squeue", "--format=%A"]
+        wait_until(lambda: number not in self.run(*jobs).stdout.split(), seconds=400, pause=0.5)
         output = (cwd / "out").read_text()
-        assert f" ExitCode={status}:0" in self.run("scontrol", "show", "job", number).stdout, (
-            output
-        )
+        record = self.run("scontrol", "show", "job", number).stdout
+        assert f" ExitCode={status}:0" in record, output
         return output
 
     @contextlib.contextmanager

@@ -106,8 +106,8 @@ def _absentees(run: Run) -> Iterator[Finding]:
 
 
 def _dropouts(run: Run) -> Iterator[Finding]:
-    # A task that has no outcome because it is waiting for the next is not at fault.
     lost = set(run.survey.lost if run.survey else [])
+    # A task that has no outcome because it is waiting for the next is not at fault.
     stopped = [
         f"{note.host} (task {rank})"
         for rank, (note, following) in enumerate(run.links)

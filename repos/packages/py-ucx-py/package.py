@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "ad4b1a3195850be82310e65f25fe7c73b3b26073c2ce0bbad3d0f5f1b5d9d80a"
+HELPER_DIGEST = "1f49bdfbcf6a4e5c9b898f663a98adb3d28ff9e98cf445e368ffa5193d06593f"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
