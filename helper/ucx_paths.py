@@ -6,6 +6,7 @@ Python 3.6.
 
 import contextlib
 import glob
+import itertools
 import mmap
 import os
 import re
@@ -34,6 +35,8 @@ __all__ = ["Error", "Installation", "NotFoundError", "RefusedError", "find_hwloc
 Environ = Mapping[str, str]
 
 _TOOL_TIMEOUT = 10
+# UCX's largest library, with debug data, has a hundredth of this.
+_LARGEST_LIBRARY = 2**30
 _MACHINE = os.uname().machine
 _MULTIARCH = {"ppc64le": "powerpc64le"}.get(_MACHINE, _MACHINE) + "-linux-gnu"
 _COMPILER_PATHS = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
@@ -462,6 +465,8 @@ def defines(text: str) -> Dict[str, str]:
 
 
 def header_defines(path: str) -> Dict[str, str]:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Error(f"{path} is not a file")
     with open(path, encoding="latin-1") as header:
         return defines(header.read())
 
@@ -481,7 +486,8 @@ def _read_ucx(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
     if len(homes) > 1:
         raise Error(f"{lib_dir} mixes UCX libraries from {' and '.join(homes)}")
 
-    constants = _sections(links[0], ".rodata")[0]
+    texts = {link: _constants(link) for link in links}
+    constants = texts[links[0]]
     if version.encode() + b"\0" not in constants:
         other = re.search(rb"1\.\d+\.\d+(?=\0)", constants)
         raise Error(
@@ -489,7 +495,9 @@ def _read_ucx(include_dir: str, lib_dir: str) -> Tuple[str, Tuple[str, ...]]:
             f"are {other.group().decode() if other else 'of another version'}"
         )
 
-    _verify_that_they_fit(*links[:3])
+    _verify_that_they_fit(links)
+    _verify_one_source_tree(texts)
+    _verify_one_source_tree({link: _debug_paths(link) for link in links})
 
     plugins = os.path.join(lib_dir, "ucx")
     files = [f"{plugins}/libuct_{plugin}.so.0" for plugin in [*_PLUGIN_FEATURES, "ib_mlx5"]]
@@ -529,44 +537,93 @@ def _build_defines(prefix: str, lib_dir: str) -> Dict[str, str]:
         return {}
 
 
-def _verify_that_they_fit(libucp: str, libuct: str, libucs: str) -> None:
+def _constants(library: str) -> bytes:
+    """Which must be the same under the linker's name for it and under the loader's."""
+    loaded = library + ".0"
+    for path in (library, loaded):
+        if os.path.getsize(path) > _LARGEST_LIBRARY:
+            raise Error(f"{path} is damaged: it has {os.path.getsize(path)} bytes")
+    (constants,) = sections(library, ".rodata")
+    if not os.path.samefile(library, loaded) and sections(loaded, ".rodata") != [constants]:
+        raise Error(f"{loaded} and {library} are different libraries")
+    return constants
+
+
+def _verify_that_they_fit(libraries: Sequence[str]) -> None:
     """Only libucp holds a version. But what the others offer changes between releases."""
-    tables = {path: _sections(path, ".dynsym", ".dynstr") for path in (libucp, libuct, libucs)}
-    for user, provider in ((libucp, libuct), (libucp, libucs), (libuct, libucs)):
-        symbols, names = tables[user]
-        stem = os.path.basename(provider)[3:6].encode() + b"_"
-        for start, section in struct.iter_unpack("I2xH16x", symbols[: len(symbols) // 24 * 24]):
-            if not section and names.startswith(stem, start):
-                name = names[start : names.find(b"\0", start)]
-                if name + b"\0" not in tables[provider][1]:
-                    raise Error(
-                        f"{provider} and {user} are of different versions: the first lacks "
-                        f"{name.decode('latin-1')}"
-                    )
+    tables = {path: symbols(path) for path in libraries}
+    offered = {name for defined, _ in tables.values() for name in defined}
+    for user, (_, wanted) in tables.items():
+        for name in sorted(wanted - offered):
+            provider = os.path.join(os.path.dirname(user), f"lib{os.fsdecode(name[:3])}.so")
+            raise Error(
+                f"{provider} and {user} are of different versions: the first lacks "
+                f"{os.fsdecode(name)}"
+            )
 
 
-def _sections(library: str, *wanted: str) -> List[bytes]:
-    """Of a 64-bit library. With debug data, the whole is a hundred times as large."""
+def _debug_paths(library: str) -> bytes:
+    # The second serves compilers from before DWARF 5.
+    for name in (".debug_line_str", ".debug_str"):
+        with contextlib.suppress(Error):
+            return sections(library, name)[0]
+    return b""
+
+
+def _verify_one_source_tree(texts: Mapping[str, bytes]) -> None:
+    """Log messages and debug data name files by the path that they had during the build."""
+    trees = {}
+    for library, text in texts.items():
+        ends = [found.start() for found in re.finditer(rb"/src/uc[ptsm][/\0]", text)]
+        starts = {os.fsdecode(text[text.rfind(b"\0", 0, end) + 1 : end]) for end in ends}
+        # Debian has the compiler write a dot for the tree.
+        roots = {os.path.normpath(path) for path in starts if os.path.isabs(path) or path == "."}
+        if roots:
+            trees[library] = roots
+    for (first, ours), (second, theirs) in itertools.combinations(trees.items(), 2):
+        if ours.isdisjoint(theirs):
+            raise Error(
+                f"{second} and {first} are of different builds: they were compiled in "
+                f"{min(theirs)!r} and in {min(ours)!r}"
+            )
+
+
+def symbols(library: str) -> Tuple[Set[bytes], Set[bytes]]:
+    """Of the names that begin as UCX's do, those that it defines and those that it needs."""
+    table, names = sections(library, ".dynsym", ".dynstr")
+    defined: Set[bytes] = set()
+    needed: Set[bytes] = set()
+    for start, kind, section in struct.iter_unpack("IBxH16x", table[: len(table) // 24 * 24]):
+        is_optional = not section and kind >> 4 == 2  # STB_WEAK
+        if names.startswith((b"ucp_", b"uct_", b"ucs_", b"ucm_"), start) and not is_optional:
+            (defined if section else needed).add(names[start : names.find(b"\0", start)])
+    return defined, needed
+
+
+def sections(path: str, *wanted: str, offset: int = 0) -> List[bytes]:
+    """Of 64-bit ELF at that offset. With debug data, the whole is a hundred times as large."""
     try:
-        with open(library, "rb") as file:
+        with open(path, "rb") as file:
             elf = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with elf:
-            order = "<" if elf[5] == 1 else ">"
-            table, size, count, names_index = struct.unpack_from(order + "40xQ10xHHH", elf)
-            sections = [
-                struct.unpack_from(order + "I20xQQ", elf, table + index * size)
+            magic, table, count, names_index = struct.unpack_from("5s35xQ12xHH", elf, offset)
+            if magic != b"\x7fELF\2":
+                raise ValueError
+            headers = [
+                struct.unpack_from("I20xQQ24x", elf, offset + table + index * 64)
                 for index in range(count)
             ]
-            names = sections[names_index][1]
+            names = offset + headers[names_index][1]
             places = {
-                elf[names + name : names + name + 16].partition(b"\0")[0]: slice(
-                    start, start + size
-                )
-                for name, start, size in sections
+                elf[names + name : names + name + 16].partition(b"\0")[0]: (offset + start, size)
+                for name, start, size in headers
             }
-            return [elf[places[name.encode()]] for name in wanted]
+            found = [places[name.encode()] for name in wanted]
+            if any(start + size > len(elf) for start, size in found):
+                raise ValueError
+            return [elf[start : start + size] for start, size in found]
     except (ValueError, LookupError, OverflowError, struct.error):
-        raise Error(f"{library} is not a 64-bit shared library") from None
+        raise Error(f"{path} is not a 64-bit shared library") from None
 
 
 def _header_dirs(include_dir: str) -> List[str]:
@@ -662,7 +719,23 @@ def link_headers(installations: Iterable[Installation], directory: str) -> None:
 def _files_under(path: str) -> List[str]:
     if os.path.isfile(path):
         return [path]
-    return [os.path.join(d, f) for d, _, files in os.walk(path, followlinks=True) for f in files]
+    found: List[str] = []
+    seen = set()
+    for directory, inner, files in os.walk(path, followlinks=True):
+        real = os.path.realpath(directory)
+        # A link may lead back, or above, or to a place that the walk reaches by its own name.
+        leads_around = os.path.islink(directory) and directory != path and _nested(real, path)
+        if leads_around or real in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        found += filter(os.path.isfile, (os.path.join(directory, file) for file in files))
+    return found
+
+
+def _nested(*directories: str) -> bool:
+    real = list(map(os.path.realpath, directories))
+    return os.path.commonpath(real) in real
 
 
 def directory_flags(installations: Sequence[Installation]) -> List[str]:
