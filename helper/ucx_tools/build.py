@@ -39,7 +39,8 @@ def extension_args(*components: str, **more: Any) -> Dict[str, Any]:
     found = [flags.find(name, None, os.environ) for name in components or ["ucx"]]
     _bound.update({(one.name, one.lib_dir): one for one in found})
     config = sysconfig.get_config_vars()
-    os.environ.update(flags.linker_variables(list(_bound.values()), config, _users_environ))
+    directories = ucx_paths.directory_flags(list(_bound.values()))
+    os.environ.update(flags.linker_variables(directories, config, _users_environ))
     for one in found:
         print(f"Building against {one.name} {one.version} in {one.prefix}", file=sys.stderr)
     # setuptools puts these variables ahead of an Extension's include directories.

@@ -59,12 +59,9 @@ def link_flags(installations: Sequence[Installation]) -> List[str]:
 
 
 def linker_variables(
-    installations: Sequence[Installation],
-    python_config: Mapping[str, object],
-    environ: Environ,
-    more: Sequence[str] = (),
+    ahead: Sequence[str], python_config: Mapping[str, object], environ: Environ
 ) -> Dict[str, str]:
-    """Python's link commands, with our directories ahead of those that they name.
+    """Python's link commands, with these flags ahead of the directories that they name.
 
     conda's and pyenv's name Python's library directory, and LDFLAGS would come after that.
     """
@@ -84,6 +81,6 @@ def linker_variables(
                 f"{name} or {compiler}: {error}", "Correct it, or unset it."
             ) from None
         first = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
-        words[first:first] = [*more, *ucx_paths.directory_flags(installations)]
+        words[first:first] = ahead
         variables[name] = shlex.join(words)
     return variables

@@ -10,14 +10,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import Dict, Mapping, Optional, Sequence
+from typing import Dict, List, Mapping, Optional, Sequence, Tuple
 
 import ucx_paths
 from ucx_paths import Environ, Error, Installation
 
-from . import flags
+from . import flags, targets, verdicts, workspace
 
 CONFIG_QUERY = """
 import json, sysconfig
@@ -71,52 +70,58 @@ def _forcing_config(directory: str, setuptools: object, environ: Environ) -> str
     return path
 
 
-def _header_redirection(ucx: Installation, directory: str, environ: Environ) -> Dict[str, str]:
+def _header_redirection(directory: str, environ: Environ) -> Dict[str, str]:
     library = os.path.join(directory, "redirect_header.so")
-    if re.search(r"[\s:]", library):
-        raise Error(f"cannot preload {library!r}", "Set TMPDIR to a path with no space or colon.")
     source = str(Path(__file__).with_name("redirect_header.c"))
     compiler = shlex.split(environ.get("CC") or "cc")
     ucx_paths.ask([*compiler, "-shared", "-fPIC", "-o", library, source, "-ldl"], environ)
     return {
         "LD_PRELOAD": f"{library} {environ.get('LD_PRELOAD', '')}".strip(),
-        "UCXPATHS_VERSION_HEADER": os.path.join(ucx.include_dir, "ucp/api/ucp_version.h"),
+        "UCXPATHS_VERSION_HEADER": directory + "/include/ucp/api/ucp_version.h",
     }
 
 
-def _linker_stand_ins(directory: str) -> str:
-    os.mkdir(directory)
-    script = shutil.copy(Path(__file__).with_name("last_word.sh"), directory)
-    os.chmod(script, 0o755)
-    for name in ("ld", "ld.bfd", "ld.gold", "ld.lld"):
-        os.symlink(script, os.path.join(directory, name))
-    return directory
+def _link_flags(ucx: Installation, directory: str) -> Tuple[List[str], List[str]]:
+    """Those for LDFLAGS, and those that go ahead of Python's own in its link command."""
+    places, every = ucx_paths.directory_flags([ucx]), flags.link_flags([ucx])
+    if workspace.is_plain(ucx.lib_dir):
+        return every, places
+    # No quoting suits both make and setuptools, so this path goes into no variable. CMake keeps
+    # LDFLAGS after the file is gone, and gets its run path from the stand-ins alone.
+    file = Path(directory, "run_path")
+    file.write_bytes(os.fsencode("-rpath " + re.sub(r"(?s)([^\w/])", r"\\\1", ucx.lib_dir)))
+    links = f"-L{directory}/lib"
+    return [links, *every[len(places) :]], [links, f"-Wl,@{file}"]
 
 
 def bound_environment(
     ucx: Installation, program: str, directory: str, redirect: bool, environ: Environ
 ) -> Dict[str, str]:
-    """`directory` takes the files that the build needs while it runs."""
-    (links,) = flags.linked_include_dirs([ucx], directory + "/include")
-    linkers = _linker_stand_ins(directory + "/linkers")
-    ahead = {"CPPFLAGS": ["-I" + links], "LDFLAGS": flags.link_flags([ucx])}
+    """`directory` is the filled workspace."""
+    links, stand_ins = directory + "/include", directory + "/programs"
+    ldflags, ahead_of_python = _link_flags(ucx, directory)
+    ahead = {"CPPFLAGS": ["-I" + links], "LDFLAGS": ldflags}
+    ahead["MAKEFILES"] = [directory + "/makes/watch.mk"]
     # These come ahead of CPPFLAGS. Set by us, they would replace Python's optimisation flags.
     ahead.update({name: ["-I" + links] for name in ("CFLAGS", "CXXFLAGS") if name in environ})
     bound = dict(environ)
     for name, words in ahead.items():
-        bound[name] = f"{shlex.join(words)} {environ.get(name, '')}".strip()
+        bound[name] = f"{' '.join(words)} {environ.get(name, '')}".strip()
     # The compiler itself reads these, which serves CMake: it ignores CPPFLAGS.
-    for name, path in (("CPATH", links), ("COMPILER_PATH", linkers)):
+    for name, path in (("CPATH", links), ("COMPILER_PATH", stand_ins)):
         bound[name] = ":".join(filter(None, [path, environ.get(name)]))
+    # clang starts no cc1. With this it puts a flag first, and "#" keeps it from saying so.
+    edits = environ.get("CCC_OVERRIDE_OPTIONS", "").lstrip("#")
+    bound["CCC_OVERRIDE_OPTIONS"] = f"#{edits} ^-I{links}"
     config = python_config(program, environ)
     # conda's Python brings a linker of its own with -B, which beats COMPILER_PATH.
-    bound.update(flags.linker_variables([ucx], config, environ, ["-B" + linkers]))
+    bound.update(flags.linker_variables(["-B" + stand_ins, *ahead_of_python], config, environ))
     bound["DIST_EXTRA_CONFIG"] = _forcing_config(directory, config.get("setuptools"), environ)
     # pip would reuse a wheel that it once built against another UCX.
     bound["PIP_NO_CACHE_DIR"] = "1"
     setup = _text_of("setup.py")
     if redirect or "ucp_version.h" in setup:
-        bound.update(_header_redirection(ucx, directory, environ))
+        bound.update(_header_redirection(directory, environ))
     if "import libucx" in setup:
         print(
             "ucx-paths: warning: this project loads a libucx wheel, which has no InfiniBand, "
@@ -152,14 +157,35 @@ def run(ucx: Installation, command: Sequence[str], redirect: bool, environ: Envi
     program = shutil.which(command[0], path=environ.get("PATH"))
     if not program:
         raise Error(f"cannot run {command[0]!r}: no such program", "Check its name, and PATH.")
-    with tempfile.TemporaryDirectory(prefix="ucx-paths-") as directory:
-        bound = bound_environment(ucx, program, directory, redirect, environ)
-        with subprocess.Popen(command, env=bound) as build:
-            # The build decides how to end, and its files stay until it has.
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                signal.signal(number, lambda received, _: build.send_signal(received))
-            # The terminal sends this one to the build as well.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if build.returncode > 0 and (hint := missing_pip_options(command)):
-        print(f"ucx-paths: {hint}", file=sys.stderr)
-    return build.returncode if build.returncode >= 0 else 128 - build.returncode
+    with workspace.temporary() as name:
+        directory = Path(name)
+        build = workspace.fill(directory, ucx)
+        status = _wait_for(command, bound_environment(ucx, program, name, redirect, environ))
+        # pip and configure hide what the linker said.
+        refusals = workspace.refusals(directory)
+        for refusal in refusals:
+            print(f"ucx-paths: {refusal}", file=sys.stderr)
+        if status == 0:
+            _verify(build, targets.of_build(build, directory, command))
+        elif status > 0 and not refusals and (hint := missing_pip_options(command)):
+            print(f"ucx-paths: {hint}", file=sys.stderr)
+    return status if status >= 0 else 128 - status
+
+
+def _wait_for(command: Sequence[str], environ: Environ) -> int:
+    with subprocess.Popen(command, env=environ) as process:
+        # The build decides how to end, and its files stay until it has.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda received, _: process.send_signal(received))
+        # The terminal sends this one to the build as well.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.default_int_handler)
+    return process.returncode
+
+
+def _verify(build: verdicts.Build, files: Sequence[str]) -> None:
+    """Programs come first: what they load is certain, and an object's headers may not be."""
+    for path in sorted(files, key=lambda path: path.endswith((".o", ".a"))):
+        if fault := verdicts.fault(build, path):
+            raise Error(fault)
