@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from find_spack import find_spack
 from support import cluster as clusters
+from support import dask_stack
 from support import released as released_main
 from support.bindings import Binding, Ucxx
 from support.commands import lacking
@@ -92,9 +93,19 @@ def ucxx(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def dask_backend(scratch):
+    return dask_stack.install_backend(scratch / "dask-backend")
+
+
+@pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """A checkout of the released main. Tests must not change it."""
+    """A checkout of the latest release. Tests must not change it."""
     return released_main.checkout(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    return released_main.checkout(tmp_path_factory.mktemp("first"), released_main.FIRST)
 
 
 @pytest.fixture(params=["binding", "ucxx"])
@@ -103,6 +114,9 @@ def either(request):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with clusters.started(tmp_path_factory.mktemp("cluster")) as running:
+def cluster(scratch):
+    # Open to the ordinary user who submits a job.
+    directory = Path(tempfile.mkdtemp(prefix="cluster-", dir=scratch))
+    directory.chmod(0o755)
+    with clusters.started(directory) as running:
         yield running

@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import ucx_paths
-from ucx_recipe import record, ship_check, source_edits
+from ucx_recipe import record, ship, source_edits
 
 from . import downloads, standin
 from .commands import ACTIVE_ENV, CHECKOUT, HELPER, after, isolated, run
@@ -122,5 +122,5 @@ class Binding(Installed):
         self.build()
         record.write(str(self.site_dir), "ucp", self.installations, notes, {"shm": self.shm})
         prefix = self.command.parent.parent
-        ship_check.install(str(prefix / "bin"), str(prefix / "site"), sys.executable)
+        ship.check(str(prefix / "bin"), str(prefix / "site"), sys.executable)
         return self

@@ -1,10 +1,15 @@
 """Real software from the package registries, fetched once and kept between runs."""
 
 import fcntl
+import functools
+import hashlib
+import html
 import os
 import re
 import shutil
 import sys
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 from .commands import CHECKOUT, lacking, run
@@ -12,6 +17,7 @@ from .commands import CHECKOUT, lacking, run
 WORK = Path(os.environ.get("TEST_WORK_DIR") or CHECKOUT / ".build/tests").resolve()
 # The newest that has a backend for UCX-Py, and one that has none.
 DASK, NEWER_DASK = "2025.7.0", "2026.3.0"
+OLDEST_DASK, NEWEST_DASK = "2024.7.1", "2026.11.0"
 
 
 def kept(name, fill):
@@ -92,6 +98,17 @@ def dask_backend_site():
     return kept("distributed-ucxx-0.52", lambda d: pip(*install, d))
 
 
+def dask_extras_site():
+    """dask-jobqueue, and what the dashboard needs beside Dask."""
+    name = f"python{python_version(sys.executable)}-dask-extras"
+
+    def install(directory):
+        pip("install", "--target", directory, "bokeh==3.8.*")
+        pip("install", "--no-deps", "--target", directory, "dask-jobqueue==0.9.0")
+
+    return kept(name, install)
+
+
 def conda(*packages, alone=False):
     def create(directory):
         if not shutil.which("micromamba"):
@@ -159,6 +176,32 @@ def sdist(name, version):
 
     (archive,) = kept(f"sdist-{name}-{version}", download).glob("*.tar.gz")
     return archive
+
+
+@functools.cache
+def index_url():
+    """The one that pip is set to use."""
+    usage = run(
+        sys.executable, "-m", "pip", "download", "--help", env={**os.environ, "COLUMNS": "999"}
+    )
+    return re.search(r"--index-url .*?\(default (\S+?)/?\)", usage.stdout)[1]
+
+
+def from_pypi(url, sha256):
+    """The file that Spack would fetch from `url`. pip would build an sdist before it let it go."""
+    project = re.match(r"(.*?)-v?\d", url.rpartition("/")[2])[1]
+    page = f"{index_url()}/{re.sub(r'[_.]', '-', project).lower()}/"
+
+    def download(directory):
+        with urllib.request.urlopen(page, timeout=180) as listing:
+            (link,) = re.findall(rf'href="([^"#]+)#sha256={sha256}"', listing.read().decode())
+        directory.mkdir()
+        address = urllib.parse.urljoin(page, html.unescape(link))
+        with urllib.request.urlopen(address, timeout=180) as source:
+            (directory / "file").write_bytes(source.read())
+        assert hashlib.sha256((directory / "file").read_bytes()).hexdigest() == sha256
+
+    return kept(f"pypi-{project}-{sha256[:12]}", download) / "file"
 
 
 def debian_ucx_source():

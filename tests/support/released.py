@@ -6,13 +6,14 @@ import pytest
 
 from .commands import CHECKOUT, run
 
-COMMIT = "477b01d"
+# Each release whose stored files differ, the latest last.
+FIRST, LATEST = "477b01d", "50f4f8c"
 
 
-def checkout(directory):
+def checkout(directory, commit=LATEST):
     directory.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile() as archive:
-        if run("git", "archive", "-o", archive.name, COMMIT, cwd=CHECKOUT, status=None).returncode:
-            pytest.skip(f"this clone lacks the released commit {COMMIT}: git fetch --unshallow")
+        if run("git", "archive", "-o", archive.name, commit, cwd=CHECKOUT, status=None).returncode:
+            pytest.skip(f"this clone lacks the released commit {commit}: git fetch --unshallow")
         run("tar", "xf", archive.name, cwd=directory)
     return directory

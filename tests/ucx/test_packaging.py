@@ -11,11 +11,16 @@ from support import downloads
 from support.commands import BARE_ENV, HELPER, hiding, in_namespace, isolated, run
 from support.probes import NEW, OLD
 from support.spack_site import copy_checkout
+from ucx_recipe import ship
 
 
 def files_of(root):
     """Of the packages that are shipped."""
-    paths = [path for name in ("ucx_check", "ucx_tools") for path in (root / name).rglob("*")]
+    paths = [
+        path
+        for name in ("ucx_check", "ucx_dask", "ucx_tools")
+        for path in (root / name).rglob("*")
+    ]
     return {path.relative_to(root) for path in paths if "__pycache__" not in path.parts}
 
 
@@ -51,6 +56,8 @@ def test_pip_installs_the_commands_and_the_library(tmp_path, route):
         printed = run(target / "bin" / command, "--version", env=env).stdout
         assert printed == f"{command} {ucx_check.__version__}\n"
     assert list(site_packages.glob(f"ucx_paths-{ucx_check.__version__}.dist-info"))
+    (entry_points,) = site_packages.glob("ucx_paths-*/entry_points.txt")
+    assert ship.DASK_ENTRY_POINT in entry_points.read_text()
 
     env = {**BARE_ENV, "PYTHONPATH": str(downloads.ucxx_site())}
     report = json.loads(isolated(target / "bin/ucx-py-check", "--json", env=env, cwd="/").stdout)

@@ -268,7 +268,7 @@ def test_the_library_and_the_recipes_helpers_run_on_python_3_6(new):
     python = downloads.conda("python=3.6") / "bin/python"
     code = (
         "import ucx_paths, ucx_recipe.loader, ucx_recipe.link, ucx_recipe.record; "
-        "import ucx_recipe.ship_check, ucx_recipe.externals; "
+        "import ucx_recipe.ship, ucx_recipe.externals; "
         "import ucx_recipe.source_edits, ucx_recipe.digest; ucx_recipe.digest.compute(); "
         "ucx = ucx_paths.find_ucx(); ucx_paths.link_flags([ucx]); "
         "print(ucx.version, ucx_paths.feature_evidence(ucx)['cuda'])"

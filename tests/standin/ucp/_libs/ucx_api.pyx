@@ -49,6 +49,9 @@ cdef extern from "<ucp/api/ucp.h>":
         UCP_LISTENER_PARAM_FIELD_CONN_HANDLER
         UCP_LISTENER_ATTR_FIELD_SOCKADDR
         UCP_EP_PARAM_FIELD_FLAGS
+        UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+        UCP_EP_CLOSE_FLAG_FORCE
+        UCS_CONFIG_PRINT_CONFIG
         UCP_EP_PARAM_FIELD_SOCK_ADDR
         UCP_EP_PARAM_FIELD_CONN_REQUEST
         UCP_EP_PARAM_FIELD_ERR_HANDLER
@@ -58,6 +61,10 @@ cdef extern from "<ucp/api/ucp.h>":
         UCP_STREAM_RECV_FLAG_WAITALL
 
     struct ucp_context:
+        pass
+    struct ucp_config:
+        pass
+    struct ucp_address:
         pass
     struct ucp_worker:
         pass
@@ -93,6 +100,7 @@ cdef extern from "<ucp/api/ucp.h>":
         unsigned flags
         ucs_sock_addr_t sockaddr
         ucp_conn_request *conn_request
+        const ucp_address *address
         ucp_err_handling_mode_t err_mode
         ucp_err_handler_t err_handler
     ctypedef struct ucp_request_param_t:
@@ -103,6 +111,13 @@ cdef extern from "<ucp/api/ucp.h>":
     ucs_status_t UCS_PTR_STATUS(void *)
     const char *ucs_status_string(ucs_status_t)
     void ucp_get_version(unsigned *, unsigned *, unsigned *)
+    ucs_status_t ucp_config_read(const char *, const char *, ucp_config **)
+    ucs_status_t ucp_config_modify(ucp_config *, const char *, const char *)
+    void ucp_config_print(ucp_config *, FILE *, const char *, int)
+    ucs_status_t ucp_worker_get_efd(ucp_worker *, int *)
+    ucs_status_t ucp_worker_arm(ucp_worker *)
+    ucs_status_t ucp_worker_get_address(ucp_worker *, ucp_address **, size_t *)
+    void ucp_request_cancel(ucp_worker *, void *)
     ucs_status_t ucp_init(const ucp_params_t *, void *, ucp_context **)
     ucs_status_t ucp_worker_create(ucp_context *, const ucp_worker_params_t *, ucp_worker **)
     unsigned ucp_worker_progress(ucp_worker *)
@@ -133,6 +148,17 @@ def get_ucx_version():
     cdef unsigned major = 0, minor = 0, patch = 0
     ucp_get_version(&major, &minor, &patch)
     return major, minor, patch
+
+
+def settings_text():
+    cdef ucp_config *config = NULL
+    cdef char *text = NULL
+    cdef size_t length = 0
+    cdef FILE *stream = open_memstream(&text, &length)
+    check(ucp_config_read(NULL, NULL, &config))
+    ucp_config_print(config, stream, "", UCS_CONFIG_PRINT_CONFIG)
+    fclose(stream)
+    return text[:length].decode()
 
 
 cdef check(ucs_status_t status):
@@ -208,13 +234,17 @@ cdef class Endpoint:
         return track(ucp_stream_recv_nbx(self.handle, &data[0], data.shape[0], &length, &whole))
 
     def close(self):
-        return track(ucp_ep_close_nbx(self.handle, &PLAIN))
+        cdef ucp_request_param_t how = PLAIN
+        if self.status != UCS_OK:
+            how.op_attr_mask, how.flags = UCP_OP_ATTR_FIELD_FLAGS, UCP_EP_CLOSE_FLAG_FORCE
+        return track(ucp_ep_close_nbx(self.handle, &how))
 
 
 cdef class Worker:
     cdef ucp_worker *handle
 
-    def __init__(self):
+    def __init__(self, settings=()):
+        cdef ucp_config *config = NULL
         cdef ucp_context *context = NULL
         cdef ucp_params_t params
         cdef ucp_worker_params_t worker_params
@@ -222,11 +252,39 @@ cdef class Worker:
         memset(&worker_params, 0, sizeof(worker_params))
         params.field_mask = UCP_PARAM_FIELD_FEATURES
         params.features = UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_WAKEUP
-        check(ucp_init(&params, NULL, &context))
+        check(ucp_config_read(NULL, NULL, &config))
+        for name, value in dict(settings).items():
+            check(ucp_config_modify(config, name.encode(), value.encode()))
+        check(ucp_init(&params, config, &context))
         check(ucp_worker_create(context, &worker_params, &self.handle))
 
     def progress(self):
         return ucp_worker_progress(self.handle)
+
+    def descriptor(self):
+        cdef int descriptor = -1
+        check(ucp_worker_get_efd(self.handle, &descriptor))
+        return descriptor
+
+    def arm(self):
+        return ucp_worker_arm(self.handle) == UCS_OK
+
+    def address(self):
+        cdef ucp_address *address = NULL
+        cdef size_t length = 0
+        check(ucp_worker_get_address(self.handle, &address, &length))
+        return (<char *>address)[:length]
+
+    def cancel(self, Request request):
+        if request.handle != NULL:
+            ucp_request_cancel(self.handle, request.handle)
+
+    def connect_to_worker(self, bytes address):
+        cdef ucp_ep_params_t params
+        memset(&params, 0, sizeof(params))
+        params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+        params.address = <ucp_address *><char *>address
+        return self.create_endpoint(&params)
 
     def tag_recv(self, unsigned char[::1] data, uint64_t tag):
         cdef uint64_t mask = <uint64_t>-1
@@ -301,3 +359,8 @@ cdef class Listener:
 
     def close(self):
         ucp_listener_destroy(self.handle)
+
+
+from ucp._libs import low_layer
+
+globals().update((name, getattr(low_layer, name)) for name in low_layer.__all__)

@@ -1,0 +1,139 @@
+"""How the two ends of a new comm agree on a lane, inside TLS, and prove it before they use it.
+
+Both run the same steps, and decide from what both have said. So they always decide alike.
+"""
+
+import asyncio
+import contextlib
+import functools
+import random
+import socket
+from pathlib import Path
+from typing import Any, Awaitable, Callable, Dict, NamedTuple, Optional
+
+from . import lane as lanes
+from . import settings
+from .lane import Engine, Lane
+
+# Sends a message to the other end, and returns the one that it sent.
+Exchange = Callable[[Any], Awaitable[Any]]
+
+NO_PORT, PORT_DOWN, PORT_ACTIVE = range(3)
+PROBE_BYTES = 256 << 10
+# Of a second each. One counts only when both ends have run, so a busy worker fails no probe.
+PROBE_ROUNDS = 10
+WAITING = "waiting"
+
+
+class Route(NamedTuple):
+    lane: Lane
+    # A comm numbers its frames from these.
+    send_tag: int
+    receive_tag: int
+
+
+@functools.lru_cache(maxsize=None)
+def _node() -> str:
+    """Containers share the first, and may not share memory."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip() + socket.gethostname()
+
+
+def _best_rdma_port() -> int:
+    best = NO_PORT
+    for state in Path("/sys/class/infiniband").glob("*/ports/*/state"):
+        # A faulty adapter's cannot be read.
+        with contextlib.suppress(OSError):
+            best = max(best, PORT_ACTIVE if "ACTIVE" in state.read_text() else PORT_DOWN)
+    return best
+
+
+def offer(requires_encryption: bool) -> Dict[str, Any]:
+    """What a worker says of itself in Dask's handshake."""
+    return {
+        "node": _node(),
+        "rdma": _best_rdma_port(),
+        "tcp": settings.asks_for_tcp(),
+        "encrypt": requires_encryption,
+    }
+
+
+def should_work(ours: Dict[str, Any], theirs: Dict[str, Any]) -> bool:
+    """If not, TLS is the best that these two have, and nobody is warned."""
+    if ours["node"] == theirs["node"]:
+        return True
+    if ours["encrypt"] or theirs["encrypt"]:
+        return False
+    worse, better = sorted([ours["rdma"], theirs["rdma"]])
+    return bool(ours["tcp"] and theirs["tcp"]) or (worse != NO_PORT and better == PORT_ACTIVE)
+
+
+async def _shared_lane(
+    exchange: Exchange, engine: Engine, peer: str, held: contextlib.ExitStack
+) -> Optional[Lane]:
+    """None if it has failed lately. An end whose peer has closed its own starts afresh too."""
+    while True:
+        lane = engine.lane_to(peer)
+        lane.acquire()
+        held.callback(lane.release, asyncio.get_running_loop())
+        failed, known = engine.has_failed(peer), lane.peers_name
+        they_failed, name, they_know = await exchange([failed, lane.name, known])
+        if failed or they_failed:
+            return None
+        if known not in (None, name):
+            lane.close()
+        elif they_know in (None, lane.name):
+            lane.peers_name = name
+            return lane
+
+
+def _pattern(tag: int) -> bytes:
+    return tag.to_bytes(8, "little") * (PROBE_BYTES // 8)
+
+
+async def _probe(exchange: Exchange, route: Route, address: bytes) -> Optional[str]:
+    """Why the lane does not work, if it does not."""
+    lane, arrived = route.lane, bytearray(PROBE_BYTES)
+    outcomes, error = [], None
+    try:
+        lane.connect(address)
+    except Exception as failure:
+        error = f"no endpoint can be made: {failure}"
+    else:
+        outcomes.append(lane.receive([memoryview(arrived)], route.receive_tag).outcome)
+        outcomes.append(lane.send([memoryview(_pattern(route.send_tag))], route.send_tag).outcome)
+    for _ in range(PROBE_ROUNDS):
+        state = error
+        if not error:
+            done, waiting = await asyncio.wait(outcomes, timeout=1)
+            state = next(
+                filter(None, (each.result() for each in done)), WAITING if waiting else None
+            )
+        if state is None and arrived != _pattern(route.receive_tag):
+            state = "a test message arrived changed"
+        states = {state, await exchange(state)} - {None}
+        if states != {WAITING}:
+            return min(states - {WAITING}, default=None)
+    return f"a test message did not arrive in {PROBE_ROUNDS} s"
+
+
+async def route(
+    exchange: Exchange, within_node: bool, peer_address: str, held: contextlib.ExitStack
+) -> Optional[Route]:
+    """None if TLS must carry everything. The lane stays open as long as `held`."""
+    tag = random.SystemRandom().getrandbits(62)
+    try:
+        engine = await lanes.engine(within_node)
+        ours = {"name": engine.name, "address": engine.adapter.address, "tag": tag}
+    except Exception as error:
+        ours = {"error": f"UCX does not start: {error}"}
+    theirs = await exchange(ours)
+    if cause := ours.get("error") or theirs.get("error"):
+        lanes.warn_once(peer_address, str(cause))
+        return None
+    lane = await _shared_lane(exchange, engine, theirs["name"], held)
+    if not lane:
+        return None
+    if cause := await _probe(exchange, Route(lane, tag, theirs["tag"]), theirs["address"]):
+        lane.fail(peer_address, cause)
+        return None
+    return Route(lane, tag + 1, theirs["tag"] + 1)
