@@ -23,7 +23,7 @@ spack:
     - ~rdma~cuda~dask~shm
     - +rdma+cuda~dask~shm
     - +rdma~cuda~dask+shm
-    - +rdma~cuda+dask~shm ^py-dask~dataframe
+    - +rdma~cuda+dask~shm
 
   specs:
   - matrix: [[$releases], [$variants], [$ucxs], [$pythons]]

@@ -11,7 +11,7 @@ from pathlib import Path
 from . import InstallError
 
 HELPER = Path(__file__).resolve().parent.parent
-COVERED = ("ucx_paths.py", "ucx_recipe/**/*.py", "ucx_check/**/*.py")
+COVERED = ("ucx_paths.py", "ucx_recipe/**/*.py", "ucx_check/**/*.py", "ucx_dask/**/*.py")
 
 
 def compute() -> str:

@@ -6,7 +6,7 @@ Spack takes an external's version and variants on trust.
 import contextlib
 import functools
 import re
-from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence
 
 import ucx_paths
 from ucx_paths import Installation
@@ -19,14 +19,24 @@ FORWARDED = {
     "thread_multiple": ("thread_multiple",),
     "cuda": ("cuda",),
 }
+# Those that the bindings ask for by default.
+USUAL = FORWARDED["rdma"] + FORWARDED["thread_multiple"]
 NO_THREADS = "This UCX has no thread support (thread_multiple)"
 
 
 class Entry(NamedTuple):
-    """An external UCX of packages.yaml. One that is given by its modules has no prefix."""
+    """An external UCX of packages.yaml."""
 
     spec: Any
     prefix: Optional[str]
+    modules: Sequence[str]
+
+
+class Site(NamedTuple):
+    """What packages.yaml says of UCX."""
+
+    entries: Sequence[Entry]
+    buildable: bool
 
 
 class Ucx(NamedTuple):
@@ -104,50 +114,87 @@ def _shortcomings(ucx: Ucx, package: str) -> List[str]:
     return notes
 
 
-def _understatement(external: Ucx, package: str) -> Optional[str]:
+# It runs a program, and the UCX in use is as a rule one of the entries too.
+_evidence = functools.lru_cache(maxsize=None)(ucx_paths.feature_evidence)
+
+
+def examine(declared: Any, found: Installation) -> Ucx:
+    return Ucx(declared, found.prefix, found.version, _evidence(found))
+
+
+def is_explicit(declared: Any) -> bool:
+    """Whether the entry says + or ~ of every usual feature, as `ucx-paths` writes it."""
+    return all(feature in declared.variants for feature in USUAL)
+
+
+def may_understate(declared: Any, found: Installation) -> bool:
+    """By the files alone, with no program run. The transports of InfiniBand come with verbs."""
+    possible = USUAL if "verbs" in found.features else set(USUAL) & set(found.features)
+    return any(feature not in declared.variants for feature in possible)
+
+
+def understatement(external: Ucx, features: Sequence[str] = USUAL) -> Optional[str]:
     """From 1.1, Spack takes a variant that an external does not declare to be off."""
-    wanted = FORWARDED["rdma"] + FORWARDED["thread_multiple"]
-    hidden = [f for f in wanted if external.evidence.get(f) and not external.declares(f)]
+    hidden = [f for f in features if external.evidence.get(f) and not external.declares(f)]
     if not hidden:
         return None
     return (
         f"The external UCX at {external.prefix} has {_variants(hidden)}, which packages.yaml does "
-        f"not declare. Spack 1.1 and later then pass it over, or turn {package}'s variants off. "
-        f"Declare it as `spec: {external.true_spec}`."
+        f"not declare. Declare it as `spec: {external.true_spec}`."
     )
 
 
-def _passed_over(entries: Sequence[Entry], used: Ucx) -> str:
-    externals = [str(entry.spec) for entry in entries]
-    return (
-        f"packages.yaml has an external UCX ({', '.join(externals)}), but Spack chose its own "
-        f"build of UCX {used.version}. If that was not meant, declare the external's true "
-        "variants, set `buildable: false` for ucx, and install with --fresh."
+def _asked_of_ucx(binding: Any) -> List[str]:
+    asked = [ours for ours in FORWARDED if binding.satisfies("+" + ours)]
+    # UCXX always needs threads, and so has no such variant.
+    if "thread_multiple" not in binding.variants:
+        asked.append("thread_multiple")
+    return [feature for ours in asked for feature in FORWARDED[ours]]
+
+
+def _passed_over(
+    binding: Any, site: Site, externals: Sequence[Ucx], takes: Callable[[str], bool]
+) -> str:
+    """Spack's own build is in use. That stands only if the site's settings can have meant it."""
+    entries = ", ".join(str(entry.spec) for entry in site.entries)
+    chosen = (
+        f"packages.yaml has an external UCX ({entries}), but Spack chose its own build of UCX "
+        f"{binding['ucx'].version}."
     )
+    again = "install with --fresh; in an environment, `spack concretize --force --fresh` first."
+    asked = _asked_of_ucx(binding)
+    for ucx in externals:
+        # A feature that cannot be told may well be there.
+        suits = takes(ucx.version) and all(ucx.evidence.get(feature, True) for feature in asked)
+        correction = understatement(ucx, asked)
+        if suits and correction:
+            raise InstallError(f"{chosen}\n{correction}\nThen {again}")
+    if not site.buildable:
+        raise InstallError(
+            f"{chosen}\nIt reused that one in spite of `buildable: false`. So {again}"
+        )
+    return f"{chosen} If that was not meant, set `buildable: false` for ucx, and {again}"
 
 
-def review(spec: Any, found: Mapping[str, Installation], entries: Sequence[Entry]) -> List[str]:
-    """Stop if a binding's spec misdescribes UCX or hwloc. Return what their owner should know."""
-    # It runs a program, and the UCX in use is as a rule one of the entries too.
-    evidence_of = functools.lru_cache(maxsize=None)(ucx_paths.feature_evidence)
+def review(
+    spec: Any, found: Mapping[str, Installation], site: Site, takes: Callable[[str], bool]
+) -> List[str]:
+    """Stop if a binding's spec misdescribes UCX or hwloc. Return what their owner should know.
 
-    def examine(declared: Any, ucx: Installation) -> Ucx:
-        return Ucx(declared, ucx.prefix, ucx.version, evidence_of(ucx))
-
+    `takes` tells whether the binding could have a UCX of that version.
+    """
     used = examine(spec["ucx"], found["ucx"])
     _verify_ucx(used, spec)
     if "hwloc" in found:
         _verify_hwloc(spec["hwloc"], found["hwloc"])
 
-    notes: List[Optional[str]] = [*_shortcomings(used, spec.name)]
-    if entries and not used.declared.external:
-        notes.append(_passed_over(entries, used))
-    if getattr(used.declared, "external_modules", None):
-        notes.append(_understatement(used, spec.name))
-    for declared, prefix in entries:
+    externals = []
+    for entry in site.entries:
         # An entry that is not in use may name a prefix that this host lacks.
         with contextlib.suppress(ucx_paths.Error):
-            if prefix:
-                external = examine(declared, ucx_paths.find_ucx(prefix))
-                notes.append(_understatement(external, spec.name))
-    return list(dict.fromkeys(filter(None, notes)))
+            if entry.prefix:
+                externals.append(examine(entry.spec, ucx_paths.find_ucx(entry.prefix)))
+    notes = _shortcomings(used, spec.name)
+    if site.entries and not used.declared.external:
+        notes.append(_passed_over(spec, site, externals, takes))
+    return list(dict.fromkeys([*notes, *filter(None, map(understatement, externals))]))

@@ -1,5 +1,6 @@
 """Binds a build under Spack's compiler wrapper to the UCX and hwloc of its spec."""
 
+import os
 import shutil
 from typing import Any, Dict, List, Mapping
 
@@ -47,6 +48,15 @@ def linker_flags(found: Mapping[str, Installation]) -> List[str]:
         return ucx_paths.link_flags([_for_the_wrapper(each) for each in found.values()])
     except ucx_paths.Error as error:
         raise InstallError(str(error)) from None
+
+
+def insist_on_rpath() -> None:
+    """Under `shared_linking:type: runpath` the wrapper swaps our flag, and LD_LIBRARY_PATH wins.
+
+    Spack sets these after setup_build_environment, so a later hook must call this.
+    """
+    os.environ["SPACK_DTAGS_TO_ADD"] = "--disable-new-dtags"
+    os.environ["SPACK_DTAGS_TO_STRIP"] = "--enable-new-dtags"
 
 
 def link_headers(found: Mapping[str, Installation], directory: str) -> None:

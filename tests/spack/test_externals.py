@@ -1,5 +1,6 @@
 """A site's own UCX: truly declared, falsely declared, and not declared at all."""
 
+import pytest
 import ucx_paths
 from support import downloads
 from support.commands import ucx_paths_command
@@ -44,18 +45,53 @@ def test_a_prefix_that_the_wrapper_would_split_is_refused(site):
     assert_stopped_before_compiling(environment, "Make a symbolic link with no space")
 
 
-def test_an_external_with_no_variants_installs_and_its_owner_is_told(site):
-    ucx = ucx_paths.find_ucx(downloads.system_ucx())
-    environment = site.binding("0.34.0", external(f"ucx@{ucx.version}", ucx.prefix))
-    # Up to 1.0 the solver credits an external with whatever is asked of it.
-    assert environment.node("py-ucx-py")["parameters"]["rdma"] == (site.version < (1, 1))
-    # From 1.2 the terminal shows nothing of a build that succeeds, unless asked.
-    verbose = ["--verbose"] if site.version >= (1, 2) else []
-    output = environment.install(*verbose).output
-    advice = f"`spec: ucx@{ucx.version}+cma+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs~cuda"
-    assert advice in notes(environment)
-    assert "no InfiniBand" not in notes(environment)
-    assert advice in " ".join(output.split())
+def refusal(environment):
+    return " ".join(environment.spack("concretize", status=1).stderr.split())
+
+
+@pytest.mark.parametrize("package", ["py-ucx-py", "py-ucxx"])
+def test_a_full_ucx_that_is_declared_bare_is_refused_with_the_right_entry(site, package):
+    if site.version < (1, 1):
+        pytest.skip("up to 1.0 the solver credits an external with whatever is asked of it")
+    bare = external("ucx@1.22.0", downloads.conda_ucx("1.22.0"))
+    error = refusal(site.environment(package, packages={**site.only_solved(), "ucx": bare}))
+    assert "Declare it as `spec: ucx@1.22.0+cma+cuda+dc+mlx5_dv+rc+rdmacm+thread_multiple" in error
+
+
+@pytest.mark.parametrize(
+    "package, entry, lacking",
+    [
+        ("py-ucxx", "+thread_multiple~verbs", "~rdma"),
+        ("py-ucx-py", "+thread_multiple+verbs+rdmacm+rc+ud~dc", "~rdma"),
+        ("py-ucx-py", f"~thread_multiple{RDMA}", "~thread_multiple"),
+    ],
+)
+def test_losing_a_feature_takes_the_users_word_and_the_refusal_gives_it(
+    site, package, entry, lacking
+):
+    given = site.ucxx_externals if package == "py-ucxx" else {}
+    packages = {**site.only_solved(), **given, "ucx": external(f"ucx@{NEW}{entry}", "/opt/ucx")}
+    assert f"write `{package}{lacking}`" in refusal(site.environment(package, packages=packages))
+    assert "external" in site.environment(package + lacking, packages=packages).node("ucx")
+
+
+def test_false_version_and_threads_stop_the_install(site):
+    ucx = ucx_paths.find_ucx(downloads.source_built_ucx())
+    assert_stopped_before_compiling(
+        site.binding(site.newest, external(f"ucx@1.19.0+thread_multiple{RDMA}", ucx.prefix)),
+        "the spec says: ucx@1.19.0+dc+mlx5_dv+rc+rdmacm+thread_multiple+ud+verbs",
+        f"on disk:       ucx@{ucx.version}+",
+        "~thread_multiple`",
+    )
+
+
+def test_what_the_user_goes_without_installs_and_is_reported(site):
+    ucx = ucx_paths.find_ucx(downloads.source_built_ucx())
+    declared = external(f"ucx@{ucx.version}~thread_multiple", ucx.prefix)
+    environment = site.binding("0.39.2 ~rdma ~thread_multiple", declared)
+    environment.install()
+    assert "no thread support" in notes(environment)
+    assert f"Declare it as `spec: ucx@{ucx.version}+" in notes(environment)
 
 
 def test_a_buildable_external_with_no_variants_is_passed_over_from_1_1(site):

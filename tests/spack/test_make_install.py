@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
+from support import downloads
 from support.commands import BARE_ENV, isolated
 from support.modules import startup_file
-from support.probes import NEW
-from support.spack_site import copy_checkout, write_yaml
+from support.probes import NEW, OLD
+from support.spack_site import copy_checkout, external, write_yaml
 
 
 def contents(directory):
@@ -52,8 +53,16 @@ def test_names_a_download_that_is_out_of_reach_before_it_builds(site, make_insta
     assert "[+]" not in result.output
 
 
-def test_ucxx_with_dask_ends_with_a_module_load_line(site, make_install):
+def test_where_ucxx_cannot_be_had_it_says_so_and_takes_ucx_py(site, make_install):
+    ucx = external(f"ucx@{OLD}+thread_multiple", downloads.wheel_ucx(OLD))
+    mirrors = [site.standin_mirror(site.newest), site.sdist_mirror]
+    output = make_install("~rdma", mirrors, {"ucx": ucx}).stdout
+    assert "==> UCXX cannot be had" in output
+    assert output.splitlines()[-1].startswith(f"  module load py-ucx-py/{site.newest}-ucx{OLD}-")
+
+
+def test_ucxx_is_the_default_and_with_dask_ends_with_a_module_load_line(site, make_install):
     mirrors = [site.wheel_mirror, site.sdist_mirror]
-    output = make_install("py-ucxx +dask ~rdma", mirrors, site.ucxx_externals).stdout
+    output = make_install("+dask ~rdma", mirrors, site.ucxx_externals).stdout
     assert "moved between two workers and verified" in output
     assert output.splitlines()[-1].startswith(f"  module load py-ucxx/0.52.0-dask-ucx{NEW}-")

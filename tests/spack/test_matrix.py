@@ -243,6 +243,7 @@ def test_every_checksum_is_verified_and_a_missing_archive_fails(site):
     assert [version for version, line in lines.items() if line == "verified"] == ["0.44.0"]
 
 
+@pytest.mark.sweep
 def test_gitlabs_pipeline_is_valid_and_its_jobs_run(site, wheel_external):
     if site.version < (1, 0):
         pytest.skip("the GitLab pipeline is for Spack 1.0 and later")
@@ -254,13 +255,8 @@ def test_gitlabs_pipeline_is_valid_and_its_jobs_run(site, wheel_external):
     packages = {**site.python_externals, "ucx": wheel_external}
     mirrors = [site.standin_mirror("0.44.0"), site.sdist_mirror]
     environ = site.user_scope(checkout.parent, packages, mirrors)
-    # The jobs source setup-env.sh, which goes round any wrapper script.
-    script = "import sys, spack.paths as p; print(p.prefix, p.user_cache_path, sys.executable)"
-    root, cache, python = site.spack("python", "-c", script).stdout.split()
     environ.update(
-        SPACK_ROOT=root,
-        SPACK_USER_CACHE_PATH=cache,
-        SPACK_PYTHON=python,
+        site.for_setup_env(),
         SPACK_CACHE_URL=(checkout.parent / "cache").as_uri(),
         CI_PROJECT_DIR=str(checkout),
         CI_JOB_NAME="generate",

@@ -1,15 +1,12 @@
 """The files in deploy/, used as the manual says."""
 
-import re
-import shutil
 import subprocess
 
 import pytest
-import ucx_paths
 import yaml
 from support import downloads
 from support.commands import CHECKOUT, in_namespace, ucx_paths_command, wait_until
-from support.deployed import Deployed, on_source_ucx
+from support.deployed import UCX_PY, Deployed
 from support.modules import SYSTEMS, in_module_shell
 from support.probes import NEW, OLD
 from support.spack_site import external, write_yaml
@@ -23,7 +20,7 @@ def on_vendor_ucx(site, prefix, **options):
     packages = {**site.only_solved(), **site.python_externals}
     packages["py-ucx-py"] = {"require": ["@0.38.0"]}
     mirrors = [site.standin_mirror("0.38.0", **options), site.sdist_mirror]
-    environment = Deployed(site, "vendor-ucx", packages, mirrors)
+    environment = Deployed(site, "vendor-ucx", packages, mirrors, spec=UCX_PY)
     entry = ucx_paths_command("spack-external", "--prefix", prefix).stdout
     (environment.directory / "ucx.yaml").write_text(entry)
     return environment
@@ -81,11 +78,22 @@ def test_the_vendor_environment_never_falls_back(site, entry):
     analysis = f"concretizer:static_analysis:{entry != 'empty'}".lower()
     options = ["--config", analysis] if site.version >= (1, 0) else []
     error = environment.spack(*options, "concretize", status=1).stderr
-    assert any(cause in error for cause in ("Cannot build ucx", "external for 'ucx'", "verbs"))
+    causes = ("Cannot build ucx", "external for 'ucx'") if entry == "empty" else ["py-ucx-py~rdma"]
+    assert any(cause in error for cause in causes)
     # The entry is the only thing in the way.
     entry = ucx_paths_command("spack-external", "--prefix", downloads.system_ucx()).stdout
     (environment.directory / "ucx.yaml").write_text(entry)
     assert environment.node("ucx")["external"]["path"] == "/usr"
+
+
+@pytest.mark.parametrize("name", ["spack-ucx", "vendor-ucx"])
+def test_as_they_stand_the_environments_give_ucxx_on_the_ucx_of_their_name(site, name):
+    entry = ucx_paths_command("spack-external", "--prefix", downloads.conda_ucx("1.22.0")).stdout
+    declared = yaml.safe_load(entry)["packages"] if name == "spack-ucx" else {}
+    environment = Deployed(site, name, {**site.only_solved(), **site.ucxx_externals, **declared})
+    (environment.directory / "ucx.yaml").write_text(entry)
+    assert environment.node("py-ucxx")["parameters"]["rdma"]
+    assert ("external" in environment.node("ucx")) == (name == "vendor-ucx")
 
 
 def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
@@ -95,8 +103,9 @@ def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
 
     passed = submit(interrupted.module(), "--require-transport", "tcp", status=0)
     assert "2 tasks on node1, node2" in passed
-    for arguments in ([], [interrupted.module(), "--timeout=50"], ["--timeout", "50"]):
+    for arguments in ([interrupted.module(), "--timeout=50"], ["--timeout", "50"]):
         assert "The data took tcp/eth0, not ib." in submit(*arguments, status=1)
+    assert "There is no module py-ucxx, so py-ucx-py is checked" in submit(status=1)
     assert "no-such" in submit("no-such", status=1)
 
 
@@ -133,52 +142,3 @@ def test_two_builds_can_be_swapped_and_unloading_restores_the_shell(two_builds, 
     modules = old.site.root / "lua/Core" if files == "lua" else old.site.modules
     output = in_module_shell(system, old, script, modules=modules, load=False).stdout
     assert output.split() == ['"ucx_version":', f'"{OLD}",', '"ucx_version":', f'"{NEW}",']
-
-
-@pytest.fixture(scope="session")
-def air_gapped(site, wheel_external):
-    """Spack builds UCX, from a mirror that was filled elsewhere, and passes over an external."""
-    connected = on_source_ucx(site, passed_over=wheel_external)
-    connected.solve()
-    connected.spack("mirror", "create", "--all", "--directory", connected.directory / "mirror")
-
-    include = ["build-cache.yaml", "air-gap.yaml"]
-    inside = Deployed(site, "spack-ucx", connected.packages, include=include)
-    shutil.copy(connected.directory / "spack.lock", inside.directory)
-    inside.without_mirror = inside.spack("fetch", status=None)
-    shutil.move(connected.directory / "mirror", inside.directory)
-    inside.install(network="loopback")
-    return inside
-
-
-def test_behind_an_air_gap_the_mirror_alone_suffices(air_gapped):
-    assert air_gapped.without_mirror.returncode != 0
-    assert "All fetchers failed" in air_gapped.without_mirror.output
-    ucx = ucx_paths.find_ucx(air_gapped.prefix("ucx"))
-    report = air_gapped.passing_report()
-    assert report["built_against"]["prefix"] == ucx.prefix and report["notes"] == []
-    present = {feature for feature, has in ucx_paths.feature_evidence(ucx).items() if has}
-    assert present == {"verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv", "thread_multiple"}
-
-
-def test_a_signed_build_cache_installs_into_another_tree(site, air_gapped):
-    cache = site.directory("cache")
-    key = air_gapped.push_signed(cache)
-    consumer = air_gapped.consumer(site, cache)
-    refused = consumer.install("--cache-only", status=None)
-    assert refused.returncode != 0 and consumer.prefix() is None
-    assert re.search("(?i)signature|could not be verified|no public key", refused.output)
-    consumer.trust(key)
-    # Nothing may still lead to the tree in which it was built.
-    store = air_gapped.site.root / "store"
-    away = store.rename(store.with_name("away"))
-    try:
-        consumer.install("--cache-only")
-        report = consumer.passing_report()
-    finally:
-        away.rename(store)
-    assert consumer.solve().keys() == air_gapped.solve().keys()
-    assert all(path.startswith(str(consumer.prefix("ucx"))) for path in report["libraries"])
-    assert "ib" in report["transports_built"] and report["notes"] == []
-    target = consumer.node("py-ucx-py")["arch"]["target"]
-    assert isinstance(target, str) or target["vendor"] == "generic"

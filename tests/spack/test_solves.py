@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support.commands import RELEASES
-from support.spack_site import copy_checkout
+from support.spack_site import copy_checkout, external
 
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 
@@ -31,43 +31,55 @@ REFUSALS = {
     "py-ucx-py@0.28.0 ^python@3.12": ("py-ucx-py", 'depends_on("python@:3.11"'),
     "py-ucx-py@0.40.0 ^ucx@1.14": ("py-ucx-py", 'depends_on("ucx@1.15:"'),
     "py-ucx-py@0.41.0 ^py-pynvml@8": ("py-ucx-py", 'depends_on("py-pynvml@11.4.1:"'),
-    "py-ucx-py+rdma ^ucx~verbs": ("py-ucx-py", 'depends_on("ucx+verbs'),
+    "py-ucx-py+rdma ^ucx~verbs": ("py-ucx-py", 'conflicts(f"^ucx'),
     "py-ucx-py@0.41.0+shm": ("py-ucx-py", 'conflicts("+shm"'),
     "py-ucx-py+shm ^ucx@1.17": ("py-ucx-py", 'depends_on("ucx@1.18:"'),
-    "py-ucx-py+dask ^py-distributed@2026.3.0": ("py-ucx-py", 'conflicts("^py-distributed'),
-    "py-ucxx@0.51.1+dask ^py-distributed@2023.4.1": ("py-distributed-ucxx", "conflicts("),
+    "py-ucx-py@0.21.0+dask ^py-distributed@2026.3.0": ("py-ucx-py", 'conflicts("^py-distributed'),
+    "py-ucx-dask ^python@3.14": ("py-ucx-dask", "conflicts("),
+    "py-distributed-ucxx@0.51.1 ^py-distributed@2023.4.1": ("py-distributed-ucxx", "conflicts("),
     "py-ucxx@0.51.1 ^python@3.10": ("py-ucxx", 'conflicts("^python'),
     "py-ucxx@0.52.0 ^ucx@1.18": ("py-ucxx", 'conflicts("^ucx@:1.18", when="@'),
 }
 # What the error must say, of those that have more to say than a bound.
 REASONS = {
     "py-ucx-py@0.41.0+shm": "+shm needs UCX-Py 0.44 or later",
-    "py-ucx-py+dask ^py-distributed@2026.3.0": "no backend for UCX-Py after 2025.7.0",
-    "py-ucxx@0.51.1+dask ^py-distributed@2023.4.1": "needs distributed 2024.7.1 or later",
+    "py-ucx-dask ^python@3.14": "cannot send a lambda on Python 3.14",
+    "py-ucx-py+rdma ^ucx~verbs": "write `py-ucx-py~rdma`",
+    "py-ucx-py@0.21.0+dask ^py-distributed@2026.3.0": "no backend for UCX-Py after 2025.7.0",
+    "py-distributed-ucxx@0.51.1 ^py-distributed@2023.4.1": "needs distributed 2024.7.1 or later",
     "py-ucxx@0.51.1 ^python@3.10": "need Python 3.11 or later",
 }
 
 
-@pytest.mark.parametrize("spec", REFUSALS)
-def test_the_solver_refuses(site, spec):
-    """An error always quotes its spec. So the proof is that it solves without that directive."""
+def refusing(site, spec):
     if ("+shm" in spec or "ucxx" in spec) and site.newest < "0.44":
         pytest.skip("Spack 0.23 has neither nvidia-ml-py 12 nor UCX 1.18")
     asked = dict(re.findall(r"\^([\w-]+)@(\S+)", spec))
     packages = site.only_solved(asked.get("python", "3.11") + ".5", asked.get("py-distributed"))
-    environment = site.environment(spec, packages=packages)
-    error = environment.spack("concretize", status=1).stderr
+    packages["hwloc"] = external("hwloc@2", "/usr")
+    return site.environment(spec, packages=packages)
+
+
+@pytest.mark.parametrize("spec", REFUSALS)
+def test_the_solver_refuses(site, spec):
+    error = refusing(site, spec).spack("concretize", status=1).stderr
     assert "failed to concretize" in error or "concretization failed" in error
     assert REASONS.get(spec, "") in " ".join(error.split())
 
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("spec", REFUSALS)
+def test_it_solves_without_the_directive_that_refuses(site, spec):
+    """An error always quotes its spec, and so cannot prove which one it was."""
+    environment = refusing(site, spec)
     name, directive = REFUSALS[spec]
     checkout = copy_checkout(site.directory("lenient") / "checkout")
     recipe = checkout / "repos/packages" / name / "package.py"
     text = recipe.read_text()
     calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
     sources = (ast.get_source_segment(text, call) for call in calls)
-    (refusing,) = (source for source in sources if source.startswith(directive))
-    recipe.write_text(text.replace(refusing, "pass"))
+    (refuser,) = (source for source in sources if source.startswith(directive))
+    recipe.write_text(text.replace(refuser, "pass"))
     environment.use_repo(checkout / "repos")
     assert environment.node(name)["namespace"] == "ucxpy"
 
@@ -79,11 +91,27 @@ def test_dask_solves_with_a_release_that_this_spack_has(site, spec):
         error = site.environment(spec).spack("concretize", status=1).stderr
         assert "which Spack has from 1.0" in " ".join(error.split())
         return
-    environment = site.environment(f"{spec} ^py-dask~dataframe")
-    version = environment.node("py-distributed")["version"]
-    assert "2024.7.1" <= version == environment.node("py-dask")["version"]
-    assert "ucxx" in spec or version <= "2025.7.0"
-    assert not [node["name"] for node in environment.solve().values() if "cuda" in node["name"]]
+    nodes = {node["name"]: node for node in site.environment(spec).solve().values()}
+    assert "2024.7.1" <= nodes["py-distributed"]["version"] == nodes["py-dask"]["version"]
+    heavy = ("llvm", "numba", "arrow", "rust", "pandas", "cuda")
+    assert [name for name in nodes if any(word in name for word in heavy)] == []
+    assert nodes["python"]["version"] < "3.14" or nodes["py-cloudpickle"]["version"] >= "3.1.1"
+    assert nodes["py-msgpack"]["namespace"] == "ucxpy" and "py-ucx-dask" in nodes
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "spec, present, absent",
+    [
+        ("+dask ^py-dask~dataframe", "py-ucx-dask", "py-pandas"),
+        ("+dask ^py-dask+dataframe", "py-pyarrow", "py-bokeh"),
+        ("+dataframe", "py-pyarrow", "llvm"),
+        ("+dashboard", "py-bokeh", "llvm"),
+    ],
+)
+def test_dasks_extras_come_only_when_asked_for(site, spec, present, absent):
+    environment = site.environment(f"py-ucx-py{spec}")
+    assert environment.nodes(present) and not environment.nodes(absent)
 
 
 def test_dasks_backend_alone_brings_the_ucxx_of_its_version(site):

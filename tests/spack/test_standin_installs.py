@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import ucx_paths
 from support import downloads
-from support.commands import BARE_ENV, isolated, run, with_mount
-from support.installs import assert_works, check, decoys
+from support.commands import BARE_ENV, CHECKOUT, isolated, run, with_mount
+from support.installs import assert_works, check, decoys, probe
 from support.modules import in_module_shell
 from support.probes import NEW, OLD, PROBE, assert_bound_to
 from support.spack_site import copy_checkout, external
@@ -44,7 +44,8 @@ def newest(site, wheel_external):
     checkout = copy_checkout(site.directory("checkout") / "gone")
     environment = site.binding(f"{site.newest} ~rdma", wheel_external, repo=checkout / "repos")
     environment.install("--dirty", "--test=root", environ=decoys())
-    shutil.rmtree(checkout / "helper")
+    shutil.rmtree(checkout)
+    environment.use_repo(CHECKOUT / "repos")
     return environment
 
 
@@ -174,14 +175,13 @@ def test_spack_develop_gets_every_edit_and_keeps_its_tree(site, wheel_external):
     assert (tree / "docs").is_dir()
 
 
-def test_under_a_sites_runpath_policy_the_check_sees_the_wrong_ucx(site, wheel_external):
+def test_under_a_sites_runpath_policy_the_specs_ucx_is_still_loaded(site, wheel_external):
     policy = {"shared_linking": {"type": "runpath"}}
     environment = site.binding("0.35.0 ~rdma", wheel_external, config=policy)
     environment.install()
-    assert check(environment)["ok"]
-    report = check(environment, environ=decoys(), status=1)
-    assert report["ucx_version"] == OLD
-    assert "LD_LIBRARY_PATH" in report["problems"][0]
+    assert_bound_to(
+        probe(environment, environ=decoys()), ucx_paths.find_ucx(downloads.wheel_ucx(NEW))
+    )
 
 
 def test_a_store_whose_paths_are_too_long_for_a_shebang(site, wheel_external):

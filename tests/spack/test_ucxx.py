@@ -136,10 +136,10 @@ def test_it_shares_a_view_with_ucx_py_and_dask_runs_on_each(site, wheel_external
     prefixes = [environment.node(name)["external"]["path"] for name in ("py-numpy", "py-dask")]
     paths = [str(*Path(prefix).glob("lib/*/site-packages")) for prefix in prefixes]
     command = [environment.directory / "view/bin/ucx-py-check", "dask", "--json", "--binding"]
-    for binding, protocol in (("ucp", "ucx"), ("ucxx", "ucxx")):
+    for binding in ("ucp", "ucxx"):
         env = {**BARE_ENV, "PYTHONPATH": ":".join(paths)}
         report = json.loads(isolated(*command, binding, env=env).stdout)
-        assert report["variants"]["dask"] and report["dask"]["stack"]["protocol"] == protocol
+        assert report["variants"]["dask"] and report["dask"]["stack"]["protocol"] == "tls+ucx"
         assert [worker["binding"] for worker in report["dask"]["workers"]] == [binding] * 2
 
 
@@ -200,24 +200,9 @@ def stack(site):
 def test_dask_works_for_an_ordinary_user_after_an_air_gap_and_a_build_cache(stack):
     result = in_module_shell("lmod", stack, "ucx-py-check dask --json", wheels_decoys())
     report, ucx = json.loads(result.stdout), downloads.conda_ucx("1.22.0")
-    assert len(report["notes"]) == 1 and report["dask"]["job"]["bytes"] == 64 << 20
+    raised = {found["name"] for found in report["findings"] if found["verdict"] != "ok"}
+    assert (
+        raised - {"dask address"} == {"other ucx"} and report["dask"]["job"]["bytes"] == 64 << 20
+    )
     for worker in report["dask"]["workers"]:
         assert {Path(path).parent for path in worker["libraries"]} == {ucx / "lib"}
-
-
-def test_the_job_script_gives_the_right_result_across_two_nodes(stack, cluster, tmp_path):
-    def submit(*arguments, status):
-        job = [CHECKOUT / "deploy/dask.sbatch", stack.module(), *arguments]
-        output = cluster.submit(stack.site.modules, *job, cwd=tmp_path, status=status)
-        assert [path.name for path in tmp_path.iterdir()] == ["out"]
-        assert cluster.processes("bin/dask") == ""
-        return output
-
-    output = submit(CHECKOUT / "examples/dask_job.py", status=0)
-    total = 2 * sum(range(2000 * 2000))
-    assert re.search(rf"(?m)^{total} from ucxx://192.0.2.1:\d+, ucxx://192.0.2.2:\d+$", output)
-    assert "2 on node1, node2, with ucxx 0.52.00 and UCX 1.22.0" in output
-    assert "Usage: " in submit(status=2)
-
-    dying = "import distributed, os; distributed.Client().submit(os._exit, 9).result()"
-    assert "a worker has failed" in submit("-c", dying, status=1)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.bindings import pip_installed_check
-from support.commands import CHECKOUT, run
+from support.commands import CHECKOUT
 from support.installs import check
 from support.modules import in_module_shell
 from support.probes import NEW
@@ -17,9 +17,9 @@ def apart(site):
 
 
 @pytest.fixture(scope="module")
-def earlier(apart, released, wheel_external):
+def earlier(apart, first_release, wheel_external):
     """Installed by the released recipe, whose checkout is then gone."""
-    checkout = shutil.copytree(released, apart.directory("released") / "checkout")
+    checkout = shutil.copytree(first_release, apart.directory("released") / "checkout")
     environment = apart.binding("0.41.0 ~rdma", wheel_external, repo=checkout / "repos")
     environment.install()
     shutil.rmtree(checkout)
@@ -64,8 +64,8 @@ def test_todays_check_reads_its_build_record(earlier):
     assert f"not the one in {stored['binding_dir']}" in shadowed
 
 
-def test_its_lock_file_installs_with_a_check_of_its_own(apart, released, wheel_external):
-    environment = apart.binding("0.40.0 ~rdma", wheel_external, repo=released / "repos")
+def test_its_lock_file_installs_with_a_check_of_its_own(apart, first_release, wheel_external):
+    environment = apart.binding("0.40.0 ~rdma", wheel_external, repo=first_release / "repos")
     locked = environment.solve()
     environment.use_repo(CHECKOUT / "repos")
     environment.install("--test=root")
@@ -84,19 +84,31 @@ def test_a_new_solve_keeps_the_variants_and_the_modules_name(apart, earlier, whe
     assert in_module_shell("lmod", earlier, script).stdout.startswith("ucx-py-check 0.")
 
 
-def test_spack_test_run_works_on_an_install_from_before_the_shm_variant(
+def test_a_lock_file_of_the_latest_release_installs_and_says_that_it_lacks_tls_ucx(
     apart, released, wheel_external
 ):
-    """Its check has no --local."""
-    checkout = shutil.copytree(released, apart.directory("before-shm") / "checkout")
-    recipe = checkout / "repos/packages/py-ucx-py/package.py"
-    lines = recipe.read_text().splitlines(keepends=True)
-    directives = ("    variant(", "    conflicts(", "    depends_on(")
-    recipe.write_text("".join(s for s in lines if not (s.startswith(directives) and 'shm"' in s)))
-    options = checkout / "helper/ucx_check/options.py"
-    options.write_text(options.read_text().replace('"--local",', '"--gone", dest="local",'))
-    run("make", "digest", cwd=checkout)
-    environment = apart.binding("0.39.2 ~rdma", wheel_external, repo=checkout / "repos")
-    environment.install()
+    environment = apart.ucxx("py-ucxx ~rdma +dask", ucx=wheel_external)
+    environment.use_repo(released / "repos")
+    locked = environment.solve()
     environment.use_repo(CHECKOUT / "repos")
-    assert "1 passed" in environment.spack("test", "run", "py-ucx-py").output
+    environment.install("--test=root")
+    assert environment.solve() == locked and environment.nodes("py-ucx-dask") == []
+    assert "1 passed" in environment.spack("test", "run", "py-ucx-check").output
+    printed = in_module_shell("lmod", environment, "ucx-py-check dask").stdout
+    assert "Dask was not tried over UCX" in printed
+
+
+def test_todays_check_reads_the_record_of_the_latest_releases_ucxx(site, released, wheel_external):
+    environment = site.with_own_store().ucxx("py-ucxx ~rdma", ucx=wheel_external)
+    environment.use_repo(released / "repos")
+    environment.install()
+    command = pip_installed_check(site.directory("pip"))
+    script = f'PYTHONPATH="$PYTHONPATH:{command.parent.parent}" python3 {command} --json'
+    report, own = (
+        json.loads(in_module_shell("lmod", environment, script).stdout),
+        check(environment),
+    )
+    for key in ("built_against", "variants", "notes"):
+        assert report[key] == own[key]
+    environment.use_repo(CHECKOUT / "repos")
+    assert "1 passed" in environment.spack("test", "run", "py-ucxx").output

@@ -32,7 +32,7 @@ SlurmctldPidFile={0}/slurmctld.pid
 SlurmdPidFile={0}/slurmd-%n.pid
 SlurmctldLogFile={0}/slurmctld.log
 SlurmdLogFile={0}/slurmd-%n.log
-NodeName=node[1-3] CPUs=4
+NodeName=node[1-3] CPUs=4 RealMemory=4000
 PartitionName=all Nodes=ALL Default=YES
 """
 # Its status is that of task 0.
@@ -68,12 +68,17 @@ class Cluster:
         words = ["bash", "-c", LAUNCH, self.directory, count, *command]
         return self.run(*words, **options)
 
-    def submit(self, modules, *job, cwd, status):
-        """Runs a job script from a shell with Lmod, and returns what it printed."""
+    def submit(self, modules, *job, cwd, status, meanwhile=None, user=(), environ=()):
+        """Runs a job script from a shell with Lmod, and returns what it printed.
+
+        `user` is a command prefix that becomes another.
+        """
         self.wait_until_idle()
         script = 'source "$0" && module use "$1" && shift && sbatch --parsable --output=out "$@"'
-        queued = self.run("bash", "-c", script, startup_file("lmod"), modules, *job, cwd=cwd)
-        number = queued.stdout.strip()
+        shell = [*user, "bash", "-c", script, startup_file("lmod"), modules]
+        number = self.run(*shell, *job, cwd=cwd, environ=environ).stdout.strip()
+        if meanwhile:
+            meanwhile()
         # `sbatch --wait` looks only every 32 s.
         jobs = ["squeue", "--format=%A"]
         wait_until(lambda: number not in self.run(*jobs).stdout.split(), seconds=400, pause=0.5)

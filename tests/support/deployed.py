@@ -1,25 +1,31 @@
 """The environments of deploy/, set up as the manual says."""
 
 import json
+import re
 import shutil
 
 from .commands import CHECKOUT
 from .modules import in_module_shell
 from .spack_site import Environment
 
+UCX_PY = "py-ucx-py+rdma"
+
 
 class Deployed(Environment):
     """A copy of deploy/, under a user scope with the site's externals, store and mirrors."""
 
-    def __init__(self, site, name, packages, mirrors=(), include=()):
+    def __init__(self, site, name, packages, mirrors=(), include=(), spec=None):
+        """`spec` replaces the file's own, as its comment tells users of UCX-Py to do."""
         site = site.with_own_store()
         deploy = shutil.copytree(CHECKOUT / "deploy", site.root / "deploy")
         super().__init__(site, deploy / name)
-        self.packages = packages
+        self.packages, self.spec = packages, spec
         site.environ = site.user_scope(site.root, packages, mirrors)
         site.spack("repo", "add", "--scope", "user", CHECKOUT / "repos")
+        manifest = self.directory / "spack.yaml"
+        if spec:
+            manifest.write_text(re.sub(r"specs: \[.*\]", f"specs: [{spec}]", manifest.read_text()))
         for file in include:
-            manifest = self.directory / "spack.yaml"
             manifest.write_text(
                 manifest.read_text().replace("include: [", f"include: [../{file}, ")
             )
@@ -38,7 +44,9 @@ class Deployed(Environment):
 
     def consumer(self, site, cache):
         """The same lock file with another store, and the cache as its only mirror."""
-        other = Deployed(site, self.directory.name, self.packages, include=["build-cache.yaml"])
+        other = Deployed(
+            site, self.directory.name, self.packages, (), ["build-cache.yaml"], self.spec
+        )
         shutil.copy(self.directory / "spack.lock", other.directory)
         other.spack("mirror", "add", "--signed", "site", cache)
         return other
@@ -49,10 +57,10 @@ class Deployed(Environment):
 
 
 def on_source_ucx(site, passed_over=()):
-    """deploy/spack-ucx for a build cache, with a mirror of each source."""
+    """deploy/spack-ucx for a build cache, with its sources. That UCX is too old for UCXX."""
     source = site.source_ucx
     packages = {**site.python_externals, **source["packages"]}
     packages["ucx"] = {**dict(passed_over), **source["ucx"]}
     packages["py-ucx-py"] = {"require": ["@0.38.0"]}
     mirrors = [site.standin_mirror("0.38.0"), site.sdist_mirror, *source["mirrors"]]
-    return Deployed(site, "spack-ucx", packages, mirrors, ["build-cache.yaml"])
+    return Deployed(site, "spack-ucx", packages, mirrors, ["build-cache.yaml"], UCX_PY)

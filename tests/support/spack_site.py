@@ -34,6 +34,7 @@ USED_PACKAGES = [
     *("py-" + name for name in [*PYTHON_PACKAGES, "nvidia-ml-py"]),
     *("python", "python-venv", "ucx", "hwloc", "gmake", "pkgconf", "gnuconfig", "rdma-core"),
     *("cuda", "numactl", "patchelf", "py-dask", "py-distributed", "py-pyyaml"),
+    "py-cloudpickle",
     *("gcc", "gcc-runtime", "glibc", "compiler-wrapper"),
 ]
 UNUSED = {"buildable": False}
@@ -159,10 +160,11 @@ class Site:
         packages = {**self.unused_packages, **TOOLS, "numactl": external("numactl@2", "/usr")}
         versions = {"py-" + name: releases for name, releases in PYTHON_PACKAGES.items()}
         versions.update(dict.fromkeys(["py-dask", "py-distributed"], [dask or downloads.DASK]))
-        versions["py-pyyaml"] = ["6"]
+        versions.update({"py-pyyaml": ["6"], "py-cloudpickle": ["3.0.0"]})
         tools = {"python": [python], "cuda": ["12.9.0"], "patchelf": ["0.14"]}
         for name, releases in {**tools, **versions}.items():
-            entries = [{"spec": f"{name}@{release}", "prefix": "/usr"} for release in releases]
+            lean = "~dataframe" if name == "py-dask" else ""
+            entries = [{"spec": f"{name}@{each}{lean}", "prefix": "/usr"} for each in releases]
             if self.version >= (1, 1) and name in versions:
                 entries = [{**entry, "dependencies": [{"spec": "python"}]} for entry in entries]
             packages[name] = {"buildable": False, "externals": entries}
@@ -172,7 +174,7 @@ class Site:
         prefix = downloads.dask_prefix(version, self.python_prefix / "bin/python3")
         releases = {"py-dask": f"{version}+array+distributed~dataframe", "py-distributed": version}
         packages = {}
-        for name, release in {**releases, "py-pyyaml": "6"}.items():
+        for name, release in {**releases, "py-pyyaml": "6", "py-cloudpickle": "3.1"}.items():
             packages[name] = external(f"{name}@{release}", prefix)
             if self.version >= (1, 1):
                 packages[name]["externals"][0]["dependencies"] = [{"spec": "python"}]
@@ -251,13 +253,13 @@ class Site:
             "concretizer": {"static_analysis": True} if pruned else {},
         }
 
-    def user_scope(self, directory, packages, mirrors=()):
+    def user_scope(self, directory, packages, mirrors=(), checksum=False):
         """The environment of a user with this Spack on PATH, and all else in their own scope."""
         scope = shutil.copytree(self.user_config, directory / "user")
         settings = self.settings(packages, mirrors)
         settings["modules"] = {"default": {"roots": {"tcl": str(self.modules)}}}
         settings["config"] = {
-            "checksum": False,
+            "checksum": checksum,
             "install_tree": {"root": str(self.root / "store")},
             "build_stage:": [str(directory / "stage")],
             "source_cache": str(directory / "sources"),
@@ -280,6 +282,12 @@ class Site:
         # Otherwise Spack does not even look for the system's gpg.
         self.spack("bootstrap", "enable", "--scope", "user", environ=environ)
         return environ
+
+    def for_setup_env(self):
+        """What setup-env.sh needs, since it goes round any wrapper script."""
+        script = "import sys, spack.paths as p; print(p.prefix, p.user_cache_path, sys.executable)"
+        values = self.spack("python", "-c", script).stdout.split()
+        return dict(zip(["SPACK_ROOT", "SPACK_USER_CACHE_PATH", "SPACK_PYTHON"], values))
 
     def repos(self, repo):
         return [str(repo)] if self.version < (1, 0) else {"ucxpy": str(repo)}

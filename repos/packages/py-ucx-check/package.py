@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "1f49bdfbcf6a4e5c9b898f663a98adb3d28ff9e98cf445e368ffa5193d06593f"
+HELPER_DIGEST = "6abcb9908c16e3b7c3d515eb7403507e1d4258b1abe1a994cda3d73791bf12de"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
@@ -36,16 +36,17 @@ class PyUcxCheck(Package, PythonExtension):
 
     license("BSD-3-Clause")
 
-    version("0.2.0")
+    version("0.3.0")
 
     extends("python")
     depends_on("python@3.8:", type=("build", "run"))
 
     def install(self, spec: Any, prefix: Any) -> None:
-        helper("ship_check").install(str(prefix.bin), str(python_platlib), python.path)
+        helper("ship").check(str(prefix.bin), str(python_platlib), python.path)
 
     def test_imports(self) -> None:
-        """The command starts, and is of this version"""
+        """The command starts, and is of this version or a later one"""
         command = os.path.join(self.prefix.bin, "ucx-py-check")
         printed = python(command, "--version", output=str)
-        assert printed.split() == ["ucx-py-check", str(self.spec.version)], printed
+        # A lock file that names an earlier one gets the code of this checkout.
+        assert Version(printed.split()[1]) >= self.spec.version, printed

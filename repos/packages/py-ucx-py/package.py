@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+import contextlib
 import importlib
 import os
 import runpy
@@ -9,12 +10,14 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "1f49bdfbcf6a4e5c9b898f663a98adb3d28ff9e98cf445e368ffa5193d06593f"
+HELPER_DIGEST = "6abcb9908c16e3b7c3d515eb7403507e1d4258b1abe1a994cda3d73791bf12de"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
+RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
+
 NO_DASK_BACKEND = (
-    "distributed has no backend for UCX-Py after 2025.7.0: ask for that one, or for py-ucxx+dask"
+    "distributed has no backend for UCX-Py after 2025.7.0, and tls+ucx:// needs UCX-Py 0.22"
 )
 
 
@@ -29,6 +32,15 @@ def helper(name: str) -> Any:
     runpy.run_path(loader)
     importlib.import_module("ucx_recipe.digest").verify(HELPER_DIGEST)
     return importlib.import_module("ucx_recipe." + name)
+
+
+def refusal(lack: str, otherwise: str) -> str:
+    """The solver's words for a UCX that lacks a feature, or is only not declared to have it."""
+    advice = "If the site's has it, `ucx-paths spack-external` prints the entry that says so."
+    # Solving must work without the helper.
+    with contextlib.suppress(InstallError):
+        advice = helper("binding").corrections() or advice
+    return f"no UCX at hand has {lack}. {advice} Otherwise {otherwise}."
 
 
 class PyUcxPy(PythonPackage):
@@ -71,15 +83,18 @@ class PyUcxPy(PythonPackage):
     version("0.17.0", sha256="ea24c64661ee66f6b731ff32911679f2db3fce2c8d114823870c9926717a9d33")
     version("0.16.0", sha256="12c1c982ee337b8dc026d3a6e8e63d96bf021c5c555fe173642908d3c3bec36e")
 
-    variant("rdma", default=True, description="Require InfiniBand and RoCE support in UCX")
-    variant("thread_multiple", default=True, description="Require thread support in UCX")
+    # Sticky, or the solver would turn them off to suit an external UCX.
+    variant("rdma", default=True, sticky=True, description="Require InfiniBand and RoCE in UCX")
+    variant("thread_multiple", default=True, sticky=True, description="Require threads in UCX")
     variant("cuda", default=False, description="Require CUDA support in UCX")
     variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
     variant("dask", default=False, description="Add a Dask that runs on UCX-Py")
+    variant("dataframe", default=False, when="+dask", description="Add dask.dataframe")
+    variant("dashboard", default=False, when="+dask", description="Add Dask's dashboard")
 
     # Older releases always turn UCX's new protocols off, and shared memory is then slower.
     conflicts("+shm", when="@:0.43", msg="+shm needs UCX-Py 0.44 or later")
-    conflicts("^py-distributed@2025.8:", when="+dask", msg=NO_DASK_BACKEND)
+    conflicts("^py-distributed@2025.8:", when="@:0.21 +dask", msg=NO_DASK_BACKEND)
 
     depends_on("c", type="build")
 
@@ -100,7 +115,7 @@ class PyUcxPy(PythonPackage):
         depends_on("python@:3.11", when="@:0.33")
 
     with default_args(type=("build", "run")):
-        depends_on("py-ucx-check@0.2:")
+        depends_on("py-ucx-check@0.3:")
         # 0.37 to 0.39 declare numpy<2, but work with 2, and that cap would bar Python 3.13.
         depends_on("py-numpy")
         depends_on("py-numpy@1.21:", when="@0.32:")
@@ -112,17 +127,28 @@ class PyUcxPy(PythonPackage):
         depends_on("py-pynvml@11.4.1:", when="@0.26:")
         depends_on("py-pynvml@:11", when="@0.41")
         depends_on("py-pynvml@12", when="@0.42:")
-        depends_on("py-dask+array+distributed", when="+dask")
-        # The oldest that is known to work. Every supported Spack has it.
-        depends_on("py-distributed@2024.7.1:", when="+dask")
+        depends_on("py-ucx-dask@0.3: ~dataframe", when="+dask ~dataframe")
+        depends_on("py-ucx-dask@0.3: +dataframe", when="+dataframe")
+        depends_on("py-ucx-dask +dashboard", when="+dashboard")
+        # Named, because the solver ignores a conflict with a dependency's dependency.
+        depends_on("py-distributed", when="@:0.21 +dask")
 
     # No upper bound: the oldest and the newest release both work on UCX 1.22.
     depends_on("ucx@1.9:")
     depends_on("ucx@1.11.1:", when="@0.25:")
     depends_on("ucx@1.15:", when="@0.40:")
     # A variant that is off asks for nothing, so one UCX can also serve the site's MPI.
-    depends_on("ucx+verbs+rdmacm+rc+ud+dc+mlx5_dv", when="+rdma")
-    depends_on("ucx+thread_multiple", when="+thread_multiple")
+    # As conflicts, since only those have a message of ours when the solver refuses.
+    _no_rdma = refusal("InfiniBand", "write `py-ucx-py~rdma` to go without")
+    for _index, _feature in enumerate(RDMA):
+        # Only the first that is missing, or Spack would say it six times.
+        _earlier = "".join("+" + _present for _present in RDMA[:_index])
+        conflicts(f"^ucx{_earlier}~{_feature}", when="+rdma", msg=_no_rdma)
+    conflicts(
+        "^ucx~thread_multiple",
+        when="+thread_multiple",
+        msg=refusal("thread support", "write `py-ucx-py~thread_multiple` to go without"),
+    )
     depends_on("ucx+cuda", when="+cuda")
     # Below 1.18, 0.44 turns the new protocols off too.
     depends_on("ucx@1.18:", when="+shm")
@@ -144,9 +170,7 @@ class PyUcxPy(PythonPackage):
         return os.path.join(self.stage.path, "ucx-py-headers")
 
     def setup_build_environment(self, env: Any) -> None:
-        helper("review").of(self.spec).announce()
-        # The proof imports what was installed, and Spack adds only the dependencies.
-        env.prepend_path("PYTHONPATH", python_platlib)
+        helper("binding").set_up_build(self.spec, env, str(python_platlib))
         # Set in the user's shell, it would leave out a module that the spec provides for.
         env.unset("UCXPY_DISABLE_HWLOC")
 
@@ -159,15 +183,16 @@ class PyUcxPy(PythonPackage):
         if name == "cppflags":
             flags = ["-I" + self._header_links] + flags
         elif name == "ldflags":
-            found = helper("review").of(self.spec).installations
+            found = helper("binding").review(self.spec).installations
             flags = helper("link").linker_flags(found) + flags
         return flags, None, None
 
     @run_before("install")
     def prepare_source(self) -> None:
-        found = helper("review").of(self.spec).installations
+        found = helper("binding").review(self.spec).installations
         for name, installation in found.items():
             print(f"Building against {name} {installation.version} in {installation.prefix}")
+        helper("link").insist_on_rpath()
         helper("link").link_headers(found, self._header_links)
         helper("source_edits").prepare(
             self.stage.source_path,
@@ -179,30 +204,13 @@ class PyUcxPy(PythonPackage):
 
     @run_after("install")
     def record_and_prove(self) -> None:
-        helper("record").write(str(python_platlib), "ucp", *helper("review").of(self.spec))
-        if self._check_prefix == self.prefix:
-            helper("ship_check").install(str(self.prefix.bin), str(python_platlib), python.path)
-        # Build hosts may have no network; --test=root goes on to move data.
-        self._check("--no-transfer")
-
-    @property
-    def _check_prefix(self) -> Any:
-        """A spec that was solved before py-ucx-check existed holds its own copy of the check."""
-        checks = self.spec.dependencies("py-ucx-check")
-        return checks[0].prefix if checks else self.prefix
-
-    def _check(self, *options: str) -> None:
-        if self.spec.satisfies("+dask"):
-            options = ("dask", *options)
-        # An install from before the shm variant has a check without these two.
-        if "shm" in self.spec.variants:
-            # --local, because Spack itself may be one of several tasks of an srun.
-            options += ("--binding", "ucp", "--local")
-        # Through Python, because Spack mends a long #! line only after the install.
-        python(os.path.join(self._check_prefix.bin, "ucx-py-check"), *options)
+        binding = helper("binding")
+        if binding.check_prefix(self.spec) == self.prefix:
+            helper("ship").check(str(self.prefix.bin), str(python_platlib), python.path)
+        binding.record_and_prove(self.spec, python, str(python_platlib))
 
     # Under this name, because Spack 0.23 runs no other for --test=root.
     def test_imports(self) -> None:
         """ucp loads the UCX of the spec and moves data through it"""
         with test_part(self, "test_imports_check", purpose="run ucx-py-check"):
-            self._check()
+            helper("binding").check(self.spec, python)

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+import contextlib
 import importlib
 import os
 import runpy
@@ -10,9 +11,11 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "1f49bdfbcf6a4e5c9b898f663a98adb3d28ff9e98cf445e368ffa5193d06593f"
+HELPER_DIGEST = "6abcb9908c16e3b7c3d515eb7403507e1d4258b1abe1a994cda3d73791bf12de"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
+
+RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 
 # Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
 SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
@@ -105,6 +108,15 @@ def helper(name: str) -> Any:
     return importlib.import_module("ucx_recipe." + name)
 
 
+def refusal(lack: str, otherwise: str) -> str:
+    """The solver's words for a UCX that lacks a feature, or is only not declared to have it."""
+    advice = "If the site's has it, `ucx-paths spack-external` prints the entry that says so."
+    # Solving must work without the helper.
+    with contextlib.suppress(InstallError):
+        advice = helper("binding").corrections() or advice
+    return f"no UCX at hand has {lack}. {advice} Otherwise {otherwise}."
+
+
 class PyUcxx(PythonPackage):
     """Python bindings for UCX, the communication library for InfiniBand, RoCE, NVLink, shared
     memory and TCP, and the successor of UCX-Py. This recipe binds the published wheels to the UCX
@@ -128,11 +140,14 @@ class PyUcxx(PythonPackage):
             **source(_file),
         )
 
-    variant("rdma", default=True, description="Require InfiniBand and RoCE support in UCX")
+    # Sticky, or the solver would turn it off to suit an external UCX.
+    variant("rdma", default=True, sticky=True, description="Require InfiniBand and RoCE in UCX")
     variant("cuda", default=False, description="Require CUDA support in UCX, and add cuda.core")
     variant("cuda_major", default="12", values=("12", "13"), description="The wheels' flavour")
     variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
     variant("dask", default=False, description="Add a Dask that runs on UCXX")
+    variant("dataframe", default=False, when="+dask", description="Add dask.dataframe")
+    variant("dashboard", default=False, when="+dask", description="Add Dask's dashboard")
 
     requires("platform=linux", msg="UCXX's wheels are for Linux only")
     requires("target=x86_64:", "target=aarch64:", msg="UCXX's wheels are for x86_64 and aarch64")
@@ -147,25 +162,35 @@ class PyUcxx(PythonPackage):
     with default_args(type=("build", "run")):
         depends_on("py-numpy@2")
         depends_on("py-nvidia-ml-py")
-        depends_on("py-ucx-check@0.2:")
+        depends_on("py-ucx-check@0.3:")
         depends_on("py-cuda-core-wheels cuda_major=12", when="+cuda cuda_major=12")
         depends_on("py-cuda-core-wheels cuda_major=13", when="+cuda cuda_major=13")
+        depends_on("py-ucx-dask@0.3: ~dataframe", when="+dask ~dataframe")
+        depends_on("py-ucx-dask@0.3: +dataframe", when="+dataframe")
+        depends_on("py-ucx-dask +dashboard", when="+dashboard")
         depends_on("py-distributed-ucxx@0.51 ~ucxx", when="@0.51 +dask")
         depends_on("py-distributed-ucxx@0.52 ~ucxx", when="@0.52 +dask")
 
-    # UCXX has a thread of its own, so thread support is no variant here.
     # The wheels declare an upper bound too, but work on UCX 1.22.
-    depends_on("ucx@1.18: +thread_multiple")
+    depends_on("ucx@1.18:")
     # As conflicts, since Spack 1.0 has no UCX 1.19, and its audit would object to the bound.
     conflicts("^ucx@:1.18", when="@0.52:", msg="UCXX 0.52 needs UCX 1.19 or later")
     conflicts("^ucx@:1.18", when="cuda_major=13", msg="cuda_major=13 needs UCX 1.19 or later")
-    depends_on("ucx+verbs+rdmacm+rc+ud+dc+mlx5_dv", when="+rdma")
     depends_on("ucx+cuda", when="+cuda")
+    # As conflicts, since only those have a message of ours when the solver refuses.
+    _no_rdma = refusal("InfiniBand", "write `py-ucxx~rdma` to go without")
+    for _index, _feature in enumerate(RDMA):
+        # Only the first that is missing, or Spack would say it six times.
+        _earlier = "".join("+" + _present for _present in RDMA[:_index])
+        conflicts(f"^ucx{_earlier}~{_feature}", when="+rdma", msg=_no_rdma)
+    # UCXX has a thread of its own, so thread support is no variant here.
+    conflicts(
+        "^ucx~thread_multiple",
+        msg=refusal("thread support", "let Spack build UCX, or take `py-ucx-py~thread_multiple`"),
+    )
 
     def setup_build_environment(self, env: Any) -> None:
-        helper("review").of(self.spec).announce()
-        # The proof imports what was installed, and Spack adds only the dependencies.
-        env.prepend_path("PYTHONPATH", python_platlib)
+        helper("binding").set_up_build(self.spec, env, str(python_platlib))
 
     def setup_run_environment(self, env: Any) -> None:
         # So that the check misses this ucxx in a job that has reset PYTHONPATH.
@@ -173,26 +198,16 @@ class PyUcxx(PythonPackage):
         env.prepend_path("PY_UCX_CHECK_PATH", site_dir)
 
     def install(self, spec: Any, prefix: Any) -> None:
-        review, wheels = helper("review").of(spec), helper("wheels")
-        site_dir = str(python_platlib)
+        binding, wheels = helper("binding"), helper("wheels")
+        site_dir, ucx = str(python_platlib), binding.review(spec).installations["ucx"]
         wheels.install(python.path, os.path.join(self.stage.source_path, "wheels"), str(prefix))
-        wheels.bind(site_dir, review.installations["ucx"], spec["patchelf"].prefix.bin.patchelf)
+        wheels.bind(site_dir, ucx, spec["patchelf"].prefix.bin.patchelf)
         helper("source_edits").edit_ucxx(site_dir, shared_memory=spec.satisfies("+shm"))
         python("-m", "compileall", "-q", site_dir)
-        helper("record").write(site_dir, "ucxx", *review)
-        # Build hosts may have no network; --test=root goes on to move data.
-        self._check("--no-transfer")
-
-    def _check(self, *options: str) -> None:
-        if self.spec.satisfies("+dask"):
-            options = ("dask", *options)
-        # Through Python, because Spack mends a long #! line only after the install.
-        # --local, because Spack itself may be one of several tasks of an srun.
-        command = os.path.join(self.spec["py-ucx-check"].prefix.bin, "ucx-py-check")
-        python(command, *options, "--binding", "ucxx", "--local")
+        binding.record_and_prove(spec, python, site_dir)
 
     # Under this name, because --test=root runs no other.
     def test_imports(self) -> None:
         """ucxx loads the UCX of the spec and moves data through it"""
         with test_part(self, "test_imports_check", purpose="run ucx-py-check"):
-            self._check()
+            helper("binding").check(self.spec, python)
