@@ -1,42 +1,86 @@
 #!/bin/bash
 # Usage, from a directory that the nodes share: sbatch dask.sbatch MODULE SCRIPT [ARGUMENT...]
-# Starts a scheduler, and a worker for each task, over UCX. Then it runs `python SCRIPT`, in which
-# Client() connects to them. So could any other user: Dask has no authentication over UCX.
-# To choose the network by its interface, export INTERFACE=ib0.
+# Starts a scheduler, and a worker for each task, on tls+ucx:// with a key for this job alone.
+# Then it runs `python SCRIPT`, in which Client() connects to them.
+# To choose the network of TLS by its interface, export INTERFACE=ib0.
 #SBATCH --job-name=dask-ucx
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --time=30
 set -e -o pipefail
 
+fail() { echo "$*" >&2; exit 1; }
 [ $# -ge 2 ] || { echo "Usage: sbatch dask.sbatch MODULE SCRIPT [ARGUMENT...]" >&2; exit 2; }
+# The module may set this variable too.
+venv=${VIRTUAL_ENV:-}
 # `module` and MODULEPATH come from the shell that ran sbatch.
 module load "$1"
+python3 -c 'import ucx_dask' 2> /dev/null ||
+  fail "$1 has no tls+ucx://. Install it with +dask from this repository, and give that module."
 # Said outright, since the shell may have brought the other binding.
-check=(ucx-py-check dask --local)
 case $1 in
-  py-ucx-py*) check+=(--binding ucp) ;;
-  py-ucxx*) check+=(--binding ucxx) ;;
+  py-ucx-py*) export DASK_UCX_DASK__BINDING=ucp ;;
+  py-ucxx*) export DASK_UCX_DASK__BINDING=ucxx ;;
 esac
 shift
 
-# The protocol is ucx or ucxx, by the release of Dask.
-report=$("${check[@]}") || { echo "$report"; exit 1; }
-protocol=$(sed -n 's|.*The protocol to write is \(.*\)://|\1|p' <<< "$report")
+if [ -n "$venv" ]; then
+  tag='import sys; print(sys.implementation.cache_tag)'
+  [ "$("$venv/bin/python3" -c "$tag")" = "$(python3 -c "$tag")" ] ||
+    fail "$venv is not of the module's $(python3 -V). Deactivate it, or make it with that Python."
+  # The module has put its own Python and packages ahead of these.
+  packages=$("$venv/bin/python3" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH PYTHONPATH=$packages:$PYTHONPATH
+fi
 
 private=$(mktemp -d "$PWD/.dask-XXXXXX")
-trap 'kill $(jobs -p) 2> /dev/null || true; wait; rm -rf "$private"' EXIT
-common=(--protocol "$protocol" --scheduler-file "$private/scheduler.json" --no-dashboard)
+# A socket cannot lie on a shared file system, and its path must be short.
+sockets=$(mktemp -d /tmp/dask-XXXXXX)
+trap 'kill $(jobs -p) 2> /dev/null || true; wait; rm -rf "$private" "$sockets"' EXIT
+export DASK_UCX_DASK__KEY_DIR=$private DASK_UCX_DASK__DASHBOARD_SOCKET=$sockets/dashboard
+
+check=(python3 "$(command -v ucx-py-check)" dask --local)
+[ -z "${DASK_UCX_DASK__BINDING:-}" ] || check+=(--binding "$DASK_UCX_DASK__BINDING")
+report=$("${check[@]}") || { echo "$report"; exit 1; }
+
+# Python puts the script's directory first on its path. The cluster must find the same modules.
+beside=$PWD
+for word; do
+  [[ $word != -[cm]* ]] || break
+  [ ! -f "$word" ] || { beside=$(dirname "$(realpath -- "$word")"); break; }
+done
+# It serves no page, even in the moment before the preload closes its port.
+dask=(env "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES=[]" "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES=[]"
+  python3 -c 'import sys; sys.path[0] = sys.argv.pop(1); from dask.__main__ import main; main()'
+  "$beside")
+common=(--protocol tls+ucx --scheduler-file "$private/scheduler.json" --no-dashboard
+  --dashboard-address 127.0.0.1:0 --preload ucx_dask.private_http)
 [ -z "${INTERFACE:-}" ] || common+=(--interface "$INTERFACE")
 
-dask scheduler "${common[@]}" --port 0 --dashboard-address 127.0.0.1:0 &
+"${dask[@]}" scheduler "${common[@]}" --port 0 &
 scheduler=$!
 until [ -s "$private/scheduler.json" ]; do
-  kill -0 "$scheduler" 2> /dev/null || { echo "The scheduler did not start." >&2; exit 1; }
+  kill -0 "$scheduler" 2> /dev/null || fail "The scheduler did not start."
   sleep 0.2
 done
-srun --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
-  dask worker "${common[@]}" --no-nanny --nthreads "${SLURM_CPUS_PER_TASK:-1}" &
+
+# A worker's share of the job's memory. Left alone, each would count on all of its node's.
+cpus=${SLURM_CPUS_PER_TASK:-1}
+neighbours=$(tr , '\n' <<< "$SLURM_TASKS_PER_NODE" | cut -d '(' -f 1 | sort -n | tail -n 1)
+if [ "${SLURM_MEM_PER_CPU:-0}" != 0 ]; then
+  memory=$((SLURM_MEM_PER_CPU * cpus))MiB
+elif [ "${SLURM_MEM_PER_NODE:-0}" != 0 ]; then
+  memory=$((SLURM_MEM_PER_NODE * 1024 / neighbours))KiB
+else
+  memory=$(python3 -c "print(1 / $neighbours)")
+fi
+# As Dask's nanny sets them. Each of a worker's threads would start one for every core.
+like_a_nanny=("PYTHONHASHSEED=${PYTHONHASHSEED:-6640}")
+for name in OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS; do
+  like_a_nanny+=("$name=${!name:-${OMP_NUM_THREADS:-1}}")
+done
+srun --kill-on-bad-exit --cpus-per-task="$cpus" env "${like_a_nanny[@]}" "${dask[@]}" worker \
+  "${common[@]}" --preload ucx_dask.job --no-nanny --nthreads "$cpus" --memory-limit "$memory" &
 workers=$!
 
 # Runs a command, but not beyond the cluster's end. Dask would wait for new workers for ever.
@@ -48,8 +92,7 @@ while_cluster_lives() {
       kill -0 "$part" 2> /dev/null && continue
       # A script that shuts the cluster down may still have things to do.
       wait "$part" && break 2
-      echo "The scheduler or a worker has failed, as shown above." >&2
-      exit 1
+      fail "The scheduler or a worker has failed, as shown above."
     done
     sleep 0.5
   done
@@ -64,5 +107,15 @@ import sys, distributed
 with distributed.Client() as client:
     client.wait_for_workers(int(sys.argv[1]), timeout=300)'
 "${check[@]}" --scheduler "$DASK_SCHEDULER_ADDRESS"
+[ ! -S "$sockets/dashboard" ] ||
+  echo "The dashboard: ssh -L 8787:$sockets/dashboard $HOSTNAME, then http://localhost:8787/status"
 
-while_cluster_lives python3 "$@"
+status=0
+while_cluster_lives python3 "$@" || status=$?
+# The scheduler tells the workers to end, and each then leaves its count.
+kill "$scheduler" 2> /dev/null || true
+sent=$(python3 -m ucx_dask.job "$SLURM_NTASKS")
+wait "$scheduler" || true
+timeout 10 tail --pid="$workers" --sleep-interval=0.1 --follow /dev/null || true
+echo "$sent"
+exit "$status"

@@ -6,13 +6,14 @@ Like Spack, this runs on Python 3.6.
 
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Dict, List, Mapping
+from typing import Dict, List, Mapping, Optional
 
 from find_spack import WrongRoot, find_spack
 
@@ -23,8 +24,9 @@ MODULES = BUILD / "install/modules"
 
 # Each package, with its module.
 BINDINGS = {"py-ucx-py": "ucp", "py-ucxx": "ucxx"}
-# What a spec means that names none.
-PACKAGE = "py-ucx-py"
+# UCXX's numbers go on from UCX-Py's, which end here.
+LAST_UCX_PY = [0, 45]
+OLDEST_GLIBC_FOR_UCXX = {"x86_64": [2, 27], "aarch64": [2, 26]}
 NAMED = re.compile(r"(?:\w+\.)?(py-ucx-py|py-ucxx)(?![\w-])")
 SPACK_URL = "https://github.com/spack/spack.git"
 SPACK_TAG = "v1.1.1"
@@ -35,20 +37,32 @@ class Failure(Exception):
     pass
 
 
-def complete_spec(text: str) -> str:
-    """People leave out the name (`@0.40.0 ~rdma`), and the @ with it (`0.40.0`)."""
+def numbers(version: str) -> List[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
+def specs_meant(text: str) -> List[str]:
+    """The better first. People leave out the name (`@0.40.0 ~rdma`), and the @ too (`0.40.0`)."""
     text = " ".join(text.split())
     text = re.sub(r"(?i)^(py-)?ucxx(?![\w-])", "py-ucxx", text)
+    text = re.sub(r"(?i)^(py-)?ucx[-_]?py(?![\w.-])", "py-ucx-py", text)
     if NAMED.match(text):
-        return text
-    if re.match(r"v?\d", text):
-        return f"{PACKAGE}@{text.lstrip('v')}"
-    if not text or re.match(r"[@+~^%]|\w+:?=", text):
-        return f"{PACKAGE} {text}".strip()
-    raise Failure(
-        f"SPEC={text!r} is not a spec of {' or '.join(BINDINGS)}. "
-        f"Try SPEC='py-ucxx +dask', or SPEC='{PACKAGE}@0.44.0 ^ucx@1.19'."
-    )
+        return [text]
+    text = re.sub(r"^v?(?=\d)", "@", text)
+    if text and not re.match(r"[@+~^%]|\w+:?=", text):
+        raise Failure(
+            f"SPEC={text!r} is not a spec of {' or '.join(BINDINGS)}. "
+            "Try SPEC='py-ucxx +dask', or SPEC='py-ucx-py@0.44.0 ^ucx@1.19'."
+        )
+    own = re.split(r"[%^]", text)[0]
+    release = numbers(own.partition("@")[2].split("+")[0]) if "@" in own else []
+    if release:
+        packages = ["py-ucx-py" if release <= LAST_UCX_PY else "py-ucxx"]
+    elif "thread_multiple" in own:
+        packages = ["py-ucx-py"]
+    else:
+        packages = ["py-ucxx"] if "cuda_major" in own else ["py-ucxx", "py-ucx-py"]
+    return [f"{package} {text}".strip() for package in packages]
 
 
 def cloned_spack() -> str:
@@ -117,16 +131,49 @@ class Spack:
             raise Failure(f"`spack {' '.join(arguments)}` failed, as shown above. {remedy}")
         return os.fsdecode(result.stdout or b"").strip()
 
+    def error_of(self, *arguments: str) -> Optional[str]:
+        """None if it succeeds. Its warnings are then shown."""
+        command = [*self.command, *arguments]
+        result = subprocess.run(command, env=self.environ, stderr=subprocess.PIPE)
+        if result.returncode:
+            return os.fsdecode(result.stderr)
+        sys.stderr.buffer.write(result.stderr)
+        return None
 
-def install(spec: str, spack: Spack) -> None:
-    write_environment(spec)
+
+def wheels_suit_this_host() -> bool:
+    oldest = OLDEST_GLIBC_FOR_UCXX.get(platform.machine())
+    name, version = platform.libc_ver()
+    return oldest is not None and name == "glibc" and numbers(version) >= oldest
+
+
+def solve(specs: List[str], spack: Spack) -> str:
+    """The first that Spack can have. The environment is left solved for it."""
     reach = (
         "If a download is out of reach, set https_proxy; docs/offline.md says what to bring "
         "to a host with no network."
     )
-    spack.run("repo", "add", str(CHECKOUT / "repos"), remedy=reach)
-    spack.run("concretize", "--force", remedy="If the spec was refused, change SPEC. " + reach)
+    errors: List[str] = []
+    for spec in specs if wheels_suit_this_host() else specs[-1:]:
+        write_environment(spec)
+        spack.run("repo", "add", str(CHECKOUT / "repos"), remedy=reach)
+        if len(specs) > 1 and spec == specs[-1]:
+            print("==> UCXX cannot be had with this Spack, host and spec. Trying UCX-Py.")
+        error = spack.error_of("concretize", "--force")
+        if error is None:
+            if errors:
+                print(
+                    f"==> Installing UCX-Py. `make install SPEC={shlex.quote(specs[0])}` says why."
+                )
+            return spec
+        errors.append(error)
+    raise Failure(
+        f"Spack refused the spec.\n{''.join(errors)}\nChange SPEC, or do as it says. {reach}"
+    )
 
+
+def install(specs: List[str], spack: Spack) -> None:
+    spec = solve(specs, spack)
     # Every source is fetched before the first build, so that a missing one shows at once.
     unreachable = (
         "The download named there is out of reach. Set https_proxy, or copy the file into a "
@@ -136,6 +183,7 @@ def install(spec: str, spack: Spack) -> None:
     spack.run("install", "--fail-fast")
     spack.run("module", "tcl", "refresh", "--yes-to-all")
 
+    # Always, since a package from a build cache has not proved itself on this host.
     package = NAMED.findall(spec)[0]
     loaded = spack.run("load", "--sh", package, capture=True)
     variants = spack.run("find", "--format", "{variants}", package, capture=True)
@@ -160,8 +208,7 @@ def main() -> None:
                 f"Spack cannot build under {str(CHECKOUT)!r}. Move the checkout to a path with no "
                 "space, comma, colon or dollar sign."
             )
-        spec = complete_spec(os.environ.get("SPEC", ""))
-        install(spec, Spack(os.environ))
+        install(specs_meant(os.environ.get("SPEC", "")), Spack(os.environ))
     except (Failure, WrongRoot, OSError) as failure:
         sys.exit(f"make install: {failure}")
     except KeyboardInterrupt:

@@ -12,8 +12,10 @@ modules:
       py-ucx-py:
         # Lmod swaps by itself. Environment Modules would load two at once.
         conflict: [py-ucx-py]
+        suffixes: &extras {+dashboard: dashboard, +dataframe: dataframe}
       py-ucxx:
         conflict: [py-ucxx]
+        suffixes: *extras
       # Builds would otherwise differ only by hash. The first line that fits is taken.
       # The variants stand ahead of "ucx" and sort below it, so the plain build stays the default.
       projections: &names
@@ -40,4 +42,6 @@ modules:
       core_specs: ["@:"]
       all:
         autoload: run
+      py-ucx-py: {suffixes: *extras}
+      py-ucxx: {suffixes: *extras}
       projections: *names

@@ -6,9 +6,19 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --time=5
 
-[[ $# -gt 0 && $1 != -* ]] || set -- py-ucx-py "$@"
 # `module` and MODULEPATH come from the shell that ran sbatch.
-module load "${1:-py-ucx-py}" || exit
+[[ $# -gt 0 && $1 != -* ]] || set -- "" "$@"
+name=${1:-py-ucxx}
+if [ -z "$1" ] && ! module is-avail py-ucxx; then
+  name=py-ucx-py
+  echo "There is no module py-ucxx, so $name is checked."
+fi
+module load "$name" || exit
 shift
+# Said outright, since the shell may have brought the other binding.
+case $name in
+  py-ucx-py*) set -- --binding ucp "$@" ;;
+  py-ucxx*) set -- --binding ucxx "$@" ;;
+esac
 [[ " $*" == *" --require-transport"* ]] || set -- --require-transport ib "$@"
 exec srun ucx-py-check "$@"

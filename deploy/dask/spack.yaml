@@ -1,8 +1,12 @@
 # Dask on UCXX. It uses the UCX that your configuration declares, or else builds one.
 spack:
   include: [../modules.yaml, ../reuse.yaml]
-  # Add +cuda for GPU buffers. Without dask.dataframe, Spack builds neither pandas nor Arrow.
-  specs: [py-ucxx+rdma+dask ^py-dask~dataframe]
+  # Add +cuda for GPU buffers, +dataframe for dask.dataframe, or +dashboard.
+  specs: [py-ucxx+dask]
   view: false
   concretizer:
     unify: true
+  packages:
+    ucx:
+      # If Spack builds it. Within a node, it halves the time of a large array.
+      variants: +cma

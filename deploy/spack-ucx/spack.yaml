@@ -1,9 +1,9 @@
-# UCX-Py on a UCX that Spack builds, with InfiniBand, RoCE and threads.
+# UCXX on a UCX that Spack builds, with InfiniBand, RoCE and threads.
 spack:
   include: [../modules.yaml, ../reuse.yaml]
-  # Spack's builtin recipe has no such variants, and so is never taken instead.
-  # With the namespace written out, Spack 1.1 would ignore spack.lock.
-  specs: [py-ucx-py+rdma+thread_multiple]
+  # For UCX-Py, write py-ucx-py+rdma. Spack's own py-ucx-py has no such variant, and so is never
+  # taken instead. With the namespace written out, Spack 1.1 would ignore spack.lock.
+  specs: [py-ucxx+rdma]
   view: false
   concretizer:
     unify: true

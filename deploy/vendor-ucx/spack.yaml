@@ -1,9 +1,9 @@
-# UCX-Py on the site's UCX. First: ucx-paths spack-external > ucx.yaml, beside this file.
+# UCXX on the site's UCX. First: ucx-paths spack-external > ucx.yaml, beside this file.
 spack:
   include: [ucx.yaml, ../modules.yaml, ../reuse.yaml]
-  # The variants refuse a UCX without InfiniBand or threads, and Spack's builtin recipe.
-  # Write ~ for what you can do without.
-  specs: [py-ucx-py+rdma+thread_multiple]
+  # Write ~rdma to accept a UCX without InfiniBand. Below UCX 1.18, or on Spack 0.23, write
+  # py-ucx-py+rdma: Spack's own py-ucx-py has no such variant, and so is never taken instead.
+  specs: [py-ucxx+rdma]
   view: false
   concretizer:
     unify: true

@@ -4,6 +4,8 @@ from typing import Dict, NamedTuple, Optional, Tuple
 
 # How the path of a libucx wheel's libraries ends, and the variable that sets the wheel aside.
 WHEEL_DIR, LEAVE_WHEEL = "/libucx/lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY"
+# A setting of Dask's ucx:// on UCXX, which changes how its messages are framed.
+MULTI_BUFFER = "DASK_DISTRIBUTED_UCXX__MULTI_BUFFER"
 
 _SPINS = ("Each process spins on a core, even when idle.",)
 _IN_LOOP = ("Transfers advance only while the event loop runs, not beside a long computation.",)
@@ -11,12 +13,6 @@ _FUTURES = {"UCXPY_PROGRESS_MODE": "thread", "UCXPY_ENABLE_PYTHON_FUTURE": "1"}
 _WAKES = (
     "Each process has one more thread, through which every completion passes. A program "
     "other than Dask hangs at its exit, unless it calls ucxx.reset() first.",
-)
-# Or each frame of a Dask message waits for the one before it to pass through both threads.
-_FRAMES_AT_ONCE = {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
-_ALL_ALIKE = (
-    "Give the DASK_ variable to the scheduler, every worker and every client. One that lacks it "
-    "crashes the scheduler when it connects. It is not for jobs with GPU buffers.",
 )
 
 
@@ -42,17 +38,14 @@ class Binding(NamedTuple):
     progress_modes: Tuple[ProgressMode, ...]
     # The one that `bench` tries with a higher rendezvous threshold, which needs a recent UCX.
     eager_mode: Optional[str]
-    # What Dask needs besides, to gain from the mode of that name.
-    for_dask: Optional[ProgressMode]
     # The variable, if any, under which it does not ask UCX to wake it.
     no_wakeup: Optional[str]
     # Under these, no thread of its own takes a GPU. Such a thread needs another package.
     without_gpu_thread: Dict[str, str]
     gpu_thread_remedy: str
     wheel_remedy: str
-    # The module through which Dask uses it, and how to get that.
+    # The module behind Dask's own ucx://.
     dask_backend: str
-    dask_remedy: str
     # Those that may lead to that module, the preferred one first.
     dask_protocols: Tuple[str, ...]
 
@@ -68,14 +61,11 @@ UCX_PY = Binding(
     has_ucx_info=True,
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
     eager_mode=None,
-    for_dask=None,
     no_wakeup="UCXPY_NON_BLOCKING_MODE",
     without_gpu_thread={},
     gpu_thread_remedy="",
     wheel_remedy="If the site's UCX was meant, uninstall the wheel.",
     dask_backend="distributed.comm.ucx",
-    dask_remedy="The newest distributed with a backend for UCX-Py is 2025.7.0. Install "
-    "py-ucx-py+dask, which brings one, or move to py-ucxx+dask.",
     dask_protocols=("ucx",),
 )
 UCXX = Binding(
@@ -92,7 +82,6 @@ UCXX = Binding(
         ProgressMode("polling", {"UCXPY_PROGRESS_MODE": "polling"}, _SPINS + _IN_LOOP),
     ),
     eager_mode="blocking",
-    for_dask=ProgressMode("futures", _FRAMES_AT_ONCE, _ALL_ALIKE),
     no_wakeup=None,
     without_gpu_thread={"UCXPY_PROGRESS_MODE": "blocking"},
     gpu_thread_remedy="Set that for your job too. Or install cuda.core, which UCXX's progress "
@@ -100,8 +89,6 @@ UCXX = Binding(
     wheel_remedy="If the site's UCX (1.19 or later) was meant, put its libraries on "
     f"LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1.",
     dask_backend="distributed_ucxx.ucxx",
-    dask_remedy="Install py-ucxx+dask. With pip, install the distributed-ucxx of UCXX's version "
-    "(distributed-ucxx-cu12), beside distributed 2024.7.1 or later.",
     dask_protocols=("ucx", "ucxx"),
 )
 # In the order of preference.

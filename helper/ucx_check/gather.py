@@ -11,7 +11,7 @@ from typing import Dict, Iterable, List, Mapping, Optional, Sequence
 
 from . import addresses, libraries, protocol, record, surroundings, ucx_log
 from .addresses import RDMA_DEVICES
-from .bindings import BINDINGS, Binding
+from .bindings import BINDINGS, MULTI_BUFFER, Binding
 from .facts import Facts, Library, Loaded, Nvml, Ucx
 from .process import Worker, WorkerFailure
 from .record import Record
@@ -37,7 +37,11 @@ def host(asked: Sequence[Binding], environ: Mapping[str, str]) -> Facts:
         binding=asked[0],
         asked=list(asked),
         host=socket.gethostname(),
-        environment={k: v for k, v in environ.items() if k.startswith(REPORTED_VARIABLES)},
+        environment={
+            name: value
+            for name, value in environ.items()
+            if name.startswith((*REPORTED_VARIABLES, MULTI_BUFFER))
+        },
         rdma_ports={
             f"{state.parents[2].name}:{state.parent.name}": _port_state(state)
             for state in sorted(RDMA_DEVICES.glob("*/ports/*/state"))

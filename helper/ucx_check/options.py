@@ -101,9 +101,9 @@ def path(text: str) -> Path:
 
 def address(text: str) -> str:
     cleaned = text.strip().strip("'\"").rstrip("/")
-    parts = re.fullmatch(r"(\w+://)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?", cleaned)
+    parts = re.fullmatch(r"([\w+]+://)?(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?", cleaned)
     if not parts:
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form ucx://node1:8786")
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form tls+ucx://node1:8786")
     return f"{(parts[1] or 'tcp://').lower()}{parts[2]}{parts[3] or DASK_PORT}"
 
 

@@ -288,9 +288,11 @@ def test_what_a_killed_run_left_is_not_taken_for_this_ones(binding, tmp_path):
 
 
 @pytest.mark.parametrize("node", ["node1", "node2"])
-def test_a_node_with_the_released_check_takes_part(srun, released, node):
+def test_a_node_with_the_released_check_takes_part(srun, first_release, node):
     """The first node writes the report, so each release reads the other's notes once."""
-    older = f"PYTHONPATH=$PYTHONPATH:{released}/helper exec {sys.executable} -m ucx_check --json"
+    older = (
+        f"PYTHONPATH=$PYTHONPATH:{first_release}/helper exec {sys.executable} -m ucx_check --json"
+    )
     report = srun(script=f'[ $(hostname) = {node} ] && {older}; exec "$@"')
     assert report["ok"] and links(report) == [("node1", "node2"), ("node2", "node1")]
     recorded = {each["host"]: bool(each["built_against"]) for each in report["nodes"]}

@@ -45,13 +45,11 @@ def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path)
     assert (tmp_path / "ucx-py-bench.png").read_bytes().startswith(b"\x89PNG")
     assert rows["futures"]["waiting_cpu"] < rows["default"]["waiting_cpu"]
     for_many = bench["recommended_for_many"]
-    assert (
-        for_many["name"].endswith("futures") and "crashes the scheduler" in for_many["prices"][-1]
-    )
-    pasted = bench_output.table(decode(Bench, bench)).partition("as in Dask:\n")[2]
+    assert for_many["name"].endswith("futures")
+    pasted = bench_output.table(decode(Bench, bench)).partition("For many messages at once:\n")[2]
     exported = run("sh", "-ec", f"{pasted}\nenv", env=BARE_ENV).stdout.splitlines()
     assert {f"{name}={value}" for name, value in for_many["settings"].items()} <= set(exported)
-    assert "DASK_DISTRIBUTED_UCXX__MULTI_BUFFER=True" in exported
+    assert "tls+ucx://" in pasted and "DASK_" not in pasted
 
 
 @pytest.mark.slow

@@ -8,25 +8,31 @@ from pathlib import Path
 import pytest
 from support import downloads
 from support.bindings import findings
-from support.commands import isolated
+from support.commands import after, isolated
 from support.downloads import DASK, NEWER_DASK
 from support.probes import NEW
-from ucx_check.bindings import UCXX
 
 INFINIBAND = {"DASK_DISTRIBUTED__COMM__UCX__INFINIBAND": "True"}
 
 
 @pytest.fixture
-def with_dask(tmp_path):
+def with_dask(tmp_path, dask_backend):
     """The environment with that Dask. Afterwards, no file or process may be left."""
     scratch = tmp_path / "scratch"
     scratch.mkdir()
 
-    def environ(built, version=DASK, backend=True, **more):
+    def environ(built, version=DASK, backend=True, tls_ucx=True, **more):
         paths = [built.site_dir, downloads.dask_site(version)]
+        if tls_ucx:
+            paths.append(dask_backend)
         if backend:
             paths.append(downloads.dask_backend_site())
-        return {"PYTHONPATH": ":".join(map(str, paths)), "TMPDIR": scratch, **more}
+        return {
+            "PYTHONPATH": ":".join(map(str, paths)),
+            "TMPDIR": scratch,
+            "HOME": tmp_path,
+            **more,
+        }
 
     yield environ
     assert list(scratch.iterdir()) == []
@@ -51,17 +57,19 @@ def test_a_cluster_moves_arrays_under_the_users_configuration(ucxx, with_dask, t
     environ = with_dask(ucxx, NEWER_DASK, DASK_CONFIG=tmp_path / "dask.yaml", UCX_TCP_NODELAY="n")
     report = ucxx.report("dask", environ=environ, cwd=environ["TMPDIR"])
     found = report["dask"]
-    assert (found["stack"]["distributed"], found["stack"]["protocol"]) == (NEWER_DASK, "ucx")
+    assert (found["stack"]["distributed"], found["stack"]["protocol"]) == (NEWER_DASK, "tls+ucx")
     derived = {"UCX_TLS": "tcp", "UCX_SOCKADDR_TLS_PRIORITY": "tcp", "UCX_MAX_EAGER_RAILS": "1"}
     assert found["stack"]["settings"] == derived
     assert len(found["workers"]) == 2
     for worker in found["workers"]:
-        assert worker["address"].startswith("ucx://192.0.2.1:")
+        assert worker["address"].startswith("tls+ucx://127.0.0.1:")
         assert worker["libraries"] == report["libraries"]
-        assert worker["settings"].items() >= {**derived, "UCX_TCP_NODELAY": "n"}.items()
+        assert worker["settings"]["UCX_TCP_NODELAY"] == "n"
+    assert found["job"]["ucx_bytes"] == 4 * found["job"]["bytes"] == 256 << 20
+    assert not (tmp_path / ".config/ucx-dask").exists()
     seconds = [found[job]["seconds"] for job in ("job", "tcp_job")]
     assert findings(report, "dask job").endswith(
-        "{:.2f} s on ucx://, {:.2f} s on tcp://".format(*seconds)
+        "{:.2f} s on tls+ucx://, {:.2f} s on tls://".format(*seconds)
     )
 
 
@@ -69,7 +77,8 @@ def test_a_cluster_moves_arrays_under_the_users_configuration(ucxx, with_dask, t
 def test_the_protocol_is_the_one_that_leads_to_this_binding(request, with_dask, which, protocol):
     built = request.getfixturevalue(which)
     report = built.report("dask", "--no-transfer", environ=with_dask(built))
-    assert findings(report, "dask").endswith(f"The protocol to write is {protocol}://")
+    assert findings(report, "dask").endswith("The protocol to write is tls+ucx://")
+    assert report["dask"]["stack"]["ucx_protocol"] == protocol
     assert report["dask"]["job"] is None
 
 
@@ -81,16 +90,14 @@ def test_no_dask_names_the_variant(binding):
 @pytest.mark.parametrize(
     "which, version, backend, remedy",
     [
-        ("ucxx", DASK, False, "distributed-ucxx"),
-        ("ucxx", NEWER_DASK, False, "distributed-ucxx"),
-        ("binding", NEWER_DASK, False, "is 2025.7.0"),
+        ("binding", NEWER_DASK, False, "py-ucx-py+dask"),
         # Its ucx:// works, but through UCXX.
-        ("binding", NEWER_DASK, True, "is 2025.7.0"),
+        ("binding", NEWER_DASK, True, "py-ucx-py+dask"),
     ],
 )
 def test_a_dask_with_no_backend(request, with_dask, which, version, backend, remedy):
     built = request.getfixturevalue(which)
-    problem = failure(built, with_dask(built, version, backend), "--no-transfer")
+    problem = failure(built, with_dask(built, version, backend, tls_ucx=False), "--no-transfer")
     assert problem.startswith(f"distributed {version} has no backend for") and remedy in problem
 
 
@@ -121,13 +128,13 @@ def test_a_listener_that_dasks_settings_rule_out_fails_and_names_them(ucxx, with
 SABOTAGE = """
 import os, sys, time, zlib
 if "dask_worker" in sys.argv:
-    from ucp.core import Endpoint
-    honest = Endpoint.recv
-    async def recv(self, buffer):
-        await honest(self, buffer)
-        if len(buffer) == 2 << 20:
-            {}
-    Endpoint.recv = recv
+    from ucx_dask.comm import Comm
+    honest = Comm._receive
+    async def receive(self, stream, buffers):
+        await honest(self, stream, buffers)
+        buffer = buffers[0]
+        {}
+    Comm._receive = receive
 """
 
 
@@ -146,7 +153,38 @@ def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause)
     environ["PYTHONPATH"] = f"{tmp_path}:{environ['PYTHONPATH']}"
     timeout = "--timeout=25" if "sleep" in fault else "--timeout=60"
     problem = failure(binding, environ, timeout)
-    assert problem.startswith("A cluster on ucx:// failed") and cause in problem
+    assert problem.startswith("A cluster on tls+ucx:// failed") and cause in problem
+
+
+@pytest.mark.slow
+def test_arrays_that_went_through_tls_fail_with_the_cause(binding, with_dask):
+    problem = failure(binding, with_dask(binding, UCX_MM_ERROR_HANDLING="n"))
+    assert problem.startswith("On tls+ucx://, the arrays went through TLS: no endpoint")
+
+
+def test_a_dask_that_cannot_send_a_lambda_fails_even_an_install(binding, with_dask, tmp_path):
+    environ = with_dask(binding)
+    broken = "import cloudpickle; cloudpickle.dumps = lambda *_, **__: 1 / 0"
+    environ["PYTHONPATH"] += f":{tmp_path}"
+    binding.at_startup(tmp_path, broken)
+    assert "cannot send a lambda to a worker: ZeroDiv" in failure(
+        binding, environ, "--no-transfer"
+    )
+
+
+@pytest.mark.slow
+def test_what_would_stop_a_cluster_of_the_users_own_is_raised(ucxx, with_dask, tmp_path):
+    (tmp_path / "key.pem").touch(0o644)
+    (tmp_path / "hosts").write_text("127.0.1.1 node1\n")
+    (tmp_path / "ucxx.yaml").write_text("distributed-ucxx: {multi-buffer: true}")
+    environ = with_dask(ucxx, DASK_UCX_DASK__KEY_DIR=tmp_path, DASK_CONFIG=tmp_path / "ucxx.yaml")
+    named = f"mount --bind {tmp_path}/hosts /etc/hosts; hostname node1"
+    command = ["unshare", "--uts", *after(named, ucxx.command, "dask", "--json")]
+    report = json.loads(isolated(*command, env=ucxx.env(environ), status=1).stdout)
+    assert findings(report, "dask key").startswith("fail: Other users can read")
+    assert "its name gives 127.0.1.1" in findings(report, "dask address")
+    assert "--host 192.0.2.1" in findings(report, "dask address")
+    assert "`multi-buffer` is on" in findings(report, "dask settings")
 
 
 RUNNING = """
@@ -170,13 +208,13 @@ try:
     kept.result()
     def state():
         tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
-        modules = client.run(lambda: [name in sys.modules for name in ("ucxx", "ucx_check")])
+        modules = client.run(lambda: "ucx_check" in sys.modules)
         return tasks, modules, client.has_what()
     before = state()
     by_address = ["--scheduler", client.scheduler.address]
     target = ["--scheduler-file", file] if protocol == "tcp" else by_address
     checked = subprocess.run([command, "dask", "--json", *target], capture_output=True)
-    if protocol != "tcp":
+    if protocol == "ucxx":
         name = "DASK_DISTRIBUTED_UCXX__MULTI_BUFFER"
         unlike = {**os.environ, name: str(name not in os.environ)}
         refused = subprocess.run([command, "dask", *target], capture_output=True, env=unlike)
@@ -202,15 +240,16 @@ def running(ucxx, environ, protocol, directory):
     return json.loads((directory / "report.json").read_text())
 
 
-AS_ADVISED = {**UCXX.progress_modes[0].settings, **UCXX.for_dask.settings}
+MULTI_BUFFER = {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, AS_ADVISED], ids=["default", "as advised"])
+@pytest.mark.parametrize("protocol, settings", [("tls+ucx", {}), ("ucxx", MULTI_BUFFER)])
 def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(
-    ucxx, with_dask, tmp_path, settings
+    ucxx, with_dask, tmp_path, protocol, settings
 ):
-    report = running(ucxx, with_dask(ucxx, **settings), "ucxx", tmp_path)
+    report = running(ucxx, with_dask(ucxx, **settings), protocol, tmp_path)
+    assert findings(report, "dask settings").count("`multi-buffer` is on") == len(settings)
     assert report["ok"] and report["dask"]["job"] is None
     text = findings(report, "dask workers")
     (other,) = (w["address"] for w in report["dask"]["workers"] if w["ucx_version"] == NEW)
@@ -222,11 +261,11 @@ def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(
 def test_a_running_cluster_on_tcp_fails(ucxx, with_dask, tmp_path):
     report = running(ucxx, with_dask(ucxx), "tcp", tmp_path)
     (problem,) = report["problems"]
-    assert problem.startswith("2 of 2 are not on UCX") and "--protocol ucxx" in problem
+    assert problem.startswith("2 of 2 are not on UCX") and "--protocol tls+ucx" in problem
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("address", ["192.0.2.1", "ucxx://192.0.2.1:1"])
+@pytest.mark.parametrize("address", ["192.0.2.1", "tls+ucx://192.0.2.1:1"])
 def test_a_scheduler_that_does_not_answer(ucxx, with_dask, address):
     problem = failure(ucxx, with_dask(ucxx), "--scheduler", address, "--timeout=10")
     assert f"{address}" in problem.split()[0] and "does not answer" in problem

@@ -280,5 +280,5 @@ def test_no_module_but_bindings_holds_a_bindings_name():
 @pytest.mark.parametrize("tls, verdict", [("tcp,cuda_copy", "warn"), ("rc,tcp", "ok")])
 def test_dasks_settings_that_leave_rdma_idle_are_a_warning(tls, verdict):
     report = Report(transports_usable=["tcp/ib0", "rc_mlx5/mlx5_0:1", "cuda_copy/cuda"])
-    (found,) = dask.settings(report, Stack("", "", "ucx", "", {"UCX_TLS": tls}))
+    (found,) = dask.settings(report, Stack("", "", "ucx", "", {"UCX_TLS": tls}, "ucx"))
     assert found.verdict == verdict

@@ -7,6 +7,8 @@ import pytest
 from support.commands import BARE_ENV, isolated
 from support.spack_site import copy_checkout
 
+BOTH = ("py-ucxx", "py-ucx-py")
+
 
 def make_install(checkout, *arguments, **environ):
     command = ["make", "install", f"PYTHON={sys.executable}", *arguments]
@@ -16,21 +18,26 @@ def make_install(checkout, *arguments, **environ):
 @pytest.mark.parametrize(
     "typed, meant",
     [
-        ("", "py-ucx-py"),
-        ("  py-ucx-py@0.40.0   ~rdma\n", "py-ucx-py@0.40.0 ~rdma"),
-        ("ucxpy.py-ucx-py", "ucxpy.py-ucx-py"),
-        ("py-ucxx  +dask", "py-ucxx +dask"),
-        ("UCXX@0.52+dask", "py-ucxx@0.52+dask"),
-        ("+dask", "py-ucx-py +dask"),
-        ("@0.40.0", "py-ucx-py @0.40.0"),
-        ("0.40.0 +cuda", "py-ucx-py@0.40.0 +cuda"),
-        ("v0.44.00", "py-ucx-py@0.44.00"),
-        ("~rdma ^ucx@1.19", "py-ucx-py ~rdma ^ucx@1.19"),
-        ("target=x86_64_v3", "py-ucx-py target=x86_64_v3"),
+        ("", ["py-ucxx", "py-ucx-py"]),
+        ("  py-ucx-py@0.40.0   ~rdma\n", ["py-ucx-py@0.40.0 ~rdma"]),
+        ("ucxpy.py-ucx-py", ["ucxpy.py-ucx-py"]),
+        ("UCX-Py +dask", ["py-ucx-py +dask"]),
+        ("py-ucxx  +dask", ["py-ucxx +dask"]),
+        ("UCXX@0.52+dask", ["py-ucxx@0.52+dask"]),
+        ("+dask", ["py-ucxx +dask", "py-ucx-py +dask"]),
+        ("@0.40.0", ["py-ucx-py @0.40.0"]),
+        ("~rdma @:0.40", ["py-ucx-py ~rdma @:0.40"]),
+        ("0.40.0 +cuda", ["py-ucx-py @0.40.0 +cuda"]),
+        ("v0.44.00", ["py-ucx-py @0.44.00"]),
+        ("0.52+dask", ["py-ucxx @0.52+dask"]),
+        ("~thread_multiple", ["py-ucx-py ~thread_multiple"]),
+        ("cuda_major=13", ["py-ucxx cuda_major=13"]),
+        ("^ucx@1.19+thread_multiple", [f"{p} ^ucx@1.19+thread_multiple" for p in BOTH]),
+        ("target=x86_64_v3", [f"{package} target=x86_64_v3" for package in BOTH]),
     ],
 )
 def test_a_spec_as_people_type_it(typed, meant):
-    assert install.complete_spec(typed) == meant
+    assert install.specs_meant(typed) == meant
 
 
 def test_a_spec_stays_text_and_another_package_is_refused(tmp_path):

@@ -32,7 +32,7 @@ def test_a_senseless_timeout_is_a_usage_error(capsys, timeout):
         ("--with=mpi4py;ls", "is not a module's name"),
         ("dask --rounds=3", "belong to `ucx-py-check bench`"),
         ("--scheduler=node1", "examined by `ucx-py-check dask`"),
-        ("dask --scheduler=node1:port", "ucx://node1:8786"),
+        ("dask --scheduler=node1:port", "tls+ucx://node1:8786"),
         ("dask --scheduler=a --scheduler-file=b", "not allowed with"),
         ("--min-bandwidth=10gbps", "Write Gbit/s or GB/s"),
         ("--min-bandwidth=1GB/s --no-transfer", "Leave out --no-transfer"),

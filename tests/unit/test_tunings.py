@@ -42,7 +42,7 @@ def test_two_rounds_prove_nothing():
     assert advice({"shm": (9, 9)}, rounds=2) == "default"
 
 
-def for_many(binding, seconds, quiet, more=None):
+def for_many(binding, seconds, quiet):
     """Each row takes one second unless `seconds` has it, and spins unless `quiet` says so."""
     safe, rows = tunings.safe_tunings(binding), []
     for tuning in safe:
@@ -51,7 +51,7 @@ def for_many(binding, seconds, quiet, more=None):
         # As beside other work.
         cpu = 0.03 if quiet(tuning.name) else 0.3
         rows.append(results.Row(tuning.name, tuning.settings, None, [cell], cell, cpu))
-    return results.for_many(safe, rows, more)
+    return results.for_many(safe, rows)
 
 
 @pytest.mark.parametrize(
@@ -77,9 +77,7 @@ def test_where_every_row_spins_the_one_that_got_least_of_a_core_is_not_called_qu
     assert best.name == "default"
 
 
-def test_dasks_setting_comes_with_its_mode_only_and_a_loss_is_a_price():
-    (name,) = UCXX.for_dask.settings
-    found = for_many(UCXX, {"futures": 2}, "futures".__eq__, UCXX.for_dask)
-    assert name in found.settings and "it takes 2.0x as long" in found.prices[1]
-    found = for_many(UCXX, {"blocking": 0.5}, lambda _: False, UCXX.for_dask)
-    assert found.settings == {"UCXPY_PROGRESS_MODE": "blocking"}
+def test_a_loss_is_a_price_and_no_setting_of_dasks_is_advised():
+    found = for_many(UCXX, {"futures": 2}, "futures".__eq__)
+    assert "it takes 2.0x as long" in found.prices[1]
+    assert sorted(found.settings) == ["UCXPY_ENABLE_PYTHON_FUTURE", "UCXPY_PROGRESS_MODE"]

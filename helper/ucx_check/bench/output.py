@@ -14,6 +14,7 @@ from .results import Advice, Bench, Cell, Row
 from .tunings import DEFAULT, LIMIT, spins
 
 NAME_WIDTH = 20
+FOR_DASK = "# For Dask, write the protocol tls+ucx://. It needs none of these settings."
 LAYOUT = f"{{:>7}}  {{:{NAME_WIDTH}}}{{:>12}}{{:>12}}{{:>10}}{{:>8}}"
 
 
@@ -93,8 +94,8 @@ def table(bench: Bench) -> str:
         return "\n".join([*lines, "", "No advice: too few rounds."])
     ping_pong = _advice("one message at a time", bench.recommended)
     for_many = bench.recommended_for_many
-    many = _advice("many messages at once, as in Dask", for_many, _cpu_saved(bench, for_many))
-    return "\n".join([*lines, "", *ping_pong, "", *many])
+    many = _advice("many messages at once", for_many, _cpu_saved(bench, for_many))
+    return "\n".join([*lines, "", *ping_pong, "", *many, "", FOR_DASK])
 
 
 def _new_figure() -> Any:

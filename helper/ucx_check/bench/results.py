@@ -4,7 +4,6 @@ import statistics
 from dataclasses import dataclass
 from typing import Dict, List, Optional, Sequence
 
-from ..bindings import ProgressMode
 from . import tunings
 from .samplers import Sampler
 from .tunings import DEFAULT, LIMIT, Tuning
@@ -115,8 +114,7 @@ def for_ping_pong(safe: Sequence[Tuning], rows: Sequence[Row]) -> Advice:
     return _advice(best, cells[best.name], cells[DEFAULT.name])
 
 
-def for_many(safe: Sequence[Tuning], rows: Sequence[Row], more: Optional[ProgressMode]) -> Advice:
-    """`more` is added if the advice has the mode of its name."""
+def for_many(safe: Sequence[Tuning], rows: Sequence[Row]) -> Advice:
     cells = {row.name: row.many for row in rows if row.many}
     samples = {name: [cell.samples] for name, cell in cells.items()}
     best = tunings.recommend_for_many(safe, samples, {r.name: r.waiting_cpu or 0 for r in rows})
@@ -125,7 +123,4 @@ def for_many(safe: Sequence[Tuning], rows: Sequence[Row], more: Optional[Progres
     if tunings.is_faster(plain.samples, tuned.samples):
         loss = f"With nothing else to do, it takes {tuned.seconds / plain.seconds:.1f}x as long."
         found.prices = (*found.prices, loss)
-    if more and more.name in best.name.split("+"):
-        found.settings = {**found.settings, **more.settings}
-        found.prices = (*found.prices, *more.prices)
     return found

@@ -115,10 +115,9 @@ def run(
         message = "The GPU serves one process at a time, and each end needs one."
         report.add(Finding("bench", FAIL, message, "Give the job two GPUs, or two nodes."))
         return None
-    # Of these two, one slows GPU buffers, and the other's price for them is not known.
     binding, has_gpu = stage.terms.binding, report.gpus or (report.cuda and report.cuda.names)
+    # It slows GPU buffers.
     eager = not has_gpu and not tunings.EAGER.settings.keys() & report.environment.keys()
-    for_dask = None if has_gpu else binding.for_dask
     safe = tunings.safe_tunings(binding, not peer, eager)
     tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(wishes.tries, 1)]
     choices = perftest.choices(stage.terms.environ, wishes.memory == HOST and not peer)
@@ -148,7 +147,7 @@ def run(
         rounds=rounds,
         results=table,
         recommended=results.for_ping_pong(safe, table) if enough else None,
-        recommended_for_many=results.for_many(safe, table, for_dask) if enough else None,
+        recommended_for_many=results.for_many(safe, table) if enough else None,
         many_messages=stage.workloads.many[0][1],
         memory=wishes.memory,
         nodes=[report.host, peer.host] if peer else [report.host],

@@ -41,6 +41,7 @@ NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
     gpu.gpus,
     gpu.pynvml,
     settings.build_notes,
+    settings.multi_buffer,
     settings.environment,
     settings.config_files,
 )

@@ -8,13 +8,13 @@ from typing import Callable, Dict, Iterator, List, Mapping, Optional, Sequence
 
 from .. import transports
 from ..bindings import WHEEL_DIR, Binding
-from ..dask.messages import DaskWorker, Job, Stack
+from ..dask.messages import TLS_UCX, DaskWorker, Job, Stack
 from ..facts import TransferFacts
 from ..report import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, Report, names
-from .settings import senders_warnings
+from .settings import MULTI_BUFFER_IS_ON, senders_warnings
 from .traffic import transport
 
-UCX_PROTOCOLS = ("ucx://", "ucxx://")
+UCX_PROTOCOLS = (f"{TLS_UCX}://", "ucx://", "ucxx://")
 DASKS_CONFIGURATION = (
     "`distributed.comm.ucx` or `distributed-ucxx`, in DASK_* variables or YAML files"
 )
@@ -36,15 +36,41 @@ def not_imported(binding: Binding, cause: str, late: bool) -> Finding:
     return Finding("dask", FAIL, f"Cannot import distributed: {cause}", remedy)
 
 
+def _get_tls_ucx(binding: Binding) -> str:
+    return (
+        f"Install {binding.spack_package}+dask, or pip install this repository. It needs UCXX or "
+        "UCX-Py 0.22, and UCX 1.12."
+    )
+
+
 def backend(binding: Binding, stack: Stack) -> Iterator[Finding]:
     if stack.protocol:
         versions = f"dask {stack.dask}, distributed {stack.distributed}, {stack.backend}"
         yield Finding("dask", OK, f"{versions}\nThe protocol to write is {stack.protocol}://")
     else:
-        lines = [f"distributed {stack.distributed} has no backend for {binding.title}."]
-        yield Finding(
-            "dask", FAIL, "\n".join(filter(None, [*lines, stack.backend])), binding.dask_remedy
+        message = (
+            f"distributed {stack.distributed} has no backend for {binding.title}.\n"
+            f"{TLS_UCX}:// cannot be used: {stack.tls_ucx_error}."
         )
+        yield Finding("dask", FAIL, message, _get_tls_ucx(binding))
+
+
+def what_a_job_needs(report: Report, stack: Stack) -> Iterator[Finding]:
+    if stack.pickle_error:
+        message = f"Dask cannot send a lambda to a worker: {stack.pickle_error}"
+        yield Finding("dask", FAIL, message, "Take a newer cloudpickle, or an older Python.")
+    # With no transfer, this may be a build host.
+    if not report.transfer:
+        return
+    if stack.key_error:
+        yield Finding("dask key", FAIL, stack.key_error, "Mend that, and run the check again.")
+    if stack.default_host.startswith("127.") and not report.transfer.address.startswith("127."):
+        message = (
+            f"This node has no default route, and its name gives {stack.default_host}. A "
+            "scheduler that is started by hand on tcp:// or ucx:// would publish that address."
+        )
+        remedy = f"Write the protocol {TLS_UCX}://, or give it --host {report.transfer.address}."
+        yield Finding("dask address", WARN, message, remedy)
 
 
 def in_force(report: Report, stack: Stack) -> Dict[str, str]:
@@ -61,8 +87,11 @@ def _lacking(settings: Mapping[str, str], usable: Sequence[str]) -> List[str]:
 
 
 def settings(report: Report, stack: Stack) -> Iterator[Finding]:
-    if not stack.protocol:
+    """Of Dask's own ucx://. They have no part in tls+ucx://."""
+    if not stack.ucx_protocol:
         return
+    if stack.multi_buffer and MULTI_BUFFER_IS_ON not in report.findings:
+        yield MULTI_BUFFER_IS_ON
     if stack.settings is None:
         yield Finding("dask settings", UNKNOWN, "this Dask does not tell what it derives")
         return
@@ -101,22 +130,40 @@ def echo(facts: TransferFacts) -> Iterator[Finding]:
         yield replace(found, name="dask transport", remedy=found.remedy and remedy)
 
 
-def job_failed(stack: Stack, cause: str) -> Finding:
-    if stack.settings:
-        remedy = _without(stack.settings)
-    elif "before the timeout" in cause:
+def no_key(cause: str) -> Finding:
+    remedy = f"Put a working `openssl` on PATH. {TLS_UCX}:// needs it too."
+    return Finding("dask job", FAIL, f"Cannot make a key for the cluster: {cause}", remedy)
+
+
+def job_failed(protocol: str, cause: str) -> Finding:
+    if "before the timeout" in cause:
         remedy = "On a slow or busy node, raise --timeout."
     else:
         remedy = "Look at Dask's configuration, and try the distributed that +dask brings."
-    return Finding("dask job", FAIL, f"A cluster on {stack.protocol}:// failed: {cause}", remedy)
+    return Finding("dask job", FAIL, f"A cluster on {protocol}:// failed: {cause}", remedy)
 
 
-def job(protocol: str, over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
-    tcp = f"{over_tcp.seconds:.2f} s" if over_tcp else "not timed"
+def _moved(job: Job) -> str:
+    return f"{job.bytes >> 20} MiB moved between two workers and verified"
+
+
+def job_without_ucx(binding: Binding, stack: Stack, over_tcp: Job) -> Finding:
     message = (
-        f"{over_ucx.bytes >> 20} MiB moved between two workers and verified: "
-        f"{over_ucx.seconds:.2f} s on {protocol}://, {tcp} on tcp://"
+        f"{_moved(over_tcp)}, but on tls://. Dask was not tried over UCX.\n"
+        f"{TLS_UCX}:// cannot be used: {stack.tls_ucx_error}. "
+        f"On {stack.protocol}://, any other user could run code on the cluster."
     )
+    return Finding("dask job", WARN, message, _get_tls_ucx(binding))
+
+
+def job(over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
+    if over_ucx.ucx_failure or over_ucx.ucx_bytes < over_ucx.bytes:
+        cause = over_ucx.ucx_failure or "the workers did not try UCX"
+        message = f"On {TLS_UCX}://, the arrays went through TLS: {cause}"
+        remedy = "Within a node it needs shared memory. Let UCX_TLS admit `sm`, or unset it."
+        return Finding("dask job", FAIL, message, remedy)
+    tcp = f"{over_tcp.seconds:.2f} s" if over_tcp else "not timed"
+    message = f"{_moved(over_ucx)}: {over_ucx.seconds:.2f} s on {TLS_UCX}://, {tcp} on tls://"
     return Finding("dask job", OK, message)
 
 
@@ -143,7 +190,7 @@ def bad_scheduler_file(path: object, cause: str) -> Finding:
 def no_scheduler(address: str, cause: str) -> Finding:
     remedy = (
         "Check that it runs, and give its address with the protocol that it printed, such as "
-        "ucx://node1:8786."
+        "tls+ucx://node1:8786."
     )
     return Finding("dask scheduler", FAIL, f"{address} does not answer: {cause}", remedy)
 
@@ -196,7 +243,9 @@ def running_workers(
     on_ucx = [w for w in workers if w.address.startswith(UCX_PROTOCOLS) and not w.error]
     if others := [w.address for w in workers if not w.address.startswith(UCX_PROTOCOLS)]:
         message = f"{len(others)} of {len(workers)} are not on UCX: {names(others, MOST_NAMES)}"
-        remedy = f"Start the scheduler and the workers with --protocol {stack.protocol or 'ucx'}."
+        remedy = (
+            f"Start the scheduler and the workers with --protocol {stack.protocol or TLS_UCX}."
+        )
         yield Finding("dask workers", FAIL, message, remedy)
     if lines := list(_differences(on_ucx)):
         message = "\n  ".join(["The workers differ:", *lines])

@@ -4,6 +4,7 @@ import shlex
 from typing import Dict, Iterator
 
 from .. import transports, ucx_log
+from ..bindings import MULTI_BUFFER
 from ..facts import Facts, TransferFacts
 from ..report import OK, WARN, Finding
 
@@ -13,6 +14,12 @@ TRANSPORT_OF_PREFIX = {
     **{name.upper(): name for name in ("cma", "knem", "xpmem", "mm", "posix", "sysv")},
     **{"RDMA": "ib", "GDR": "gdr_copy"},
 }
+MULTI_BUFFER_IS_ON = Finding(
+    "dask settings",
+    WARN,
+    "Dask's `multi-buffer` is on. Over ucx://, any process without it crashes the scheduler.",
+    f"Take it out of Dask's configuration ({MULTI_BUFFER}), and write the protocol tls+ucx://.",
+)
 
 
 def variants(facts: Facts) -> Iterator[Finding]:
@@ -35,6 +42,11 @@ def environment(facts: Facts) -> Iterator[Finding]:
     for title, variables in (("environment", facts.environment), ("binding sets", own)):
         if lines := sorted(f"{name}={shlex.quote(value)}" for name, value in variables.items()):
             yield Finding(title, OK, "\n".join(lines))
+
+
+def multi_buffer(facts: Facts) -> Iterator[Finding]:
+    if facts.environment.get(MULTI_BUFFER, "").strip().lower() == "true":
+        yield MULTI_BUFFER_IS_ON
 
 
 def config_files(facts: Facts) -> Iterator[Finding]:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
+# The protocol of the package ucx_dask.
+TLS_UCX = "tls+ucx"
+
 
 @dataclass
 class UseBinding:
@@ -15,17 +18,29 @@ class Stack:
 
     dask: str
     distributed: str
-    # ucx or ucxx. None if no backend serves the binding, and `backend` may then say why.
+    # tls+ucx, or else ucx or ucxx. None if no backend serves the binding.
     protocol: Optional[str]
     backend: str
-    # The UCX variables that Dask derives from its configuration. None if it does not tell.
+    # The UCX variables that Dask derives for ucx://. None if it does not tell.
     settings: Optional[Dict[str, str]]
+    # The name of Dask's own protocol for the binding, ucx or ucxx, if it has one.
+    ucx_protocol: Optional[str] = None
+    multi_buffer: bool = False
+    # Why tls+ucx is not the protocol.
+    tls_ucx_error: Optional[str] = None
+    # What is wrong with the user's key for it.
+    key_error: Optional[str] = None
+    # Why a lambda cannot be sent to a worker.
+    pickle_error: Optional[str] = None
+    # What a scheduler on tcp:// or ucx:// publishes, unless it is told otherwise.
+    default_host: str = ""
 
 
 @dataclass
 class StartCluster:
     protocol: str
-    host: str
+    # The file with the key and the certificate, which every end must show.
+    key: str
 
 
 @dataclass
@@ -69,6 +84,9 @@ class Workers:
 class Job:
     bytes: int
     seconds: float
+    # Of all its runs. If they are too few, the workers may know why.
+    ucx_bytes: int = 0
+    ucx_failure: Optional[str] = None
 
 
 @dataclass

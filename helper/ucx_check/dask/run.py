@@ -3,13 +3,14 @@
 import contextlib
 import json
 import math
+import os
+import subprocess
 import tempfile
 import time
 from pathlib import Path
 from typing import Dict, List, Optional, Tuple, Union
 
 from .. import protocol, transfer
-from ..addresses import LOOPBACK
 from ..bindings import BINDINGS, Binding
 from ..checks import dask as checks
 from ..diagnosis import Request
@@ -17,6 +18,7 @@ from ..facts import TransferFacts
 from ..process import Worker, WorkerFailure
 from ..report import Report
 from .messages import (
+    TLS_UCX,
     Dask,
     DaskWorker,
     Framing,
@@ -31,10 +33,15 @@ from .messages import (
 # Dask's own limit is longer than most people would wait.
 LONGEST_CONNECT = 15.0
 LONGEST_COMPARISON = 20.0
+MAKE_KEY = (
+    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 "
+    "-subj /CN=ucx-py-check -keyout - -out -"
+).split()
 
 
 def _start(role: str, binding: Binding, request: Request) -> Worker:
-    worker = Worker(role, request.deadline, request.environ)
+    environ = {**request.environ, "DASK_UCX_DASK__BINDING": binding.module}
+    worker = Worker(role, request.deadline, environ)
     worker.tell(UseBinding(binding.module))
     return worker
 
@@ -86,8 +93,18 @@ def _echo_as_dask_would(report: Report, request: Request, settings: Dict[str, st
         report.add(*checks.echo(TransferFacts(moved, report, "", request.demands.transports)))
 
 
+def _new_key(directory: str) -> str:
+    """Not the backend's work, since without the backend the cluster must still be closed."""
+    try:
+        made = subprocess.run(MAKE_KEY, capture_output=True, check=True)
+    except subprocess.CalledProcessError as error:
+        raise OSError(os.fsdecode(error.stderr).strip()) from None
+    Path(directory, "key.pem").write_bytes(made.stdout)
+    return os.path.join(directory, "key.pem")
+
+
 def _own_cluster(report: Report, found: Dask, request: Request) -> None:
-    """The same three processes serve UCX and then tcp://, so that Dask is imported once."""
+    """The same three processes serve tls+ucx:// and then tls://, so Dask is imported once."""
     binding = BINDINGS[report.binding]
     with contextlib.ExitStack() as held:
         scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="ucx-py-check-"))
@@ -101,22 +118,32 @@ def _own_cluster(report: Report, found: Dask, request: Request) -> None:
         ]
         if stack := _stack(report, found, scheduler):
             report.add(*checks.backend(binding, stack), *checks.settings(report, stack))
+            report.add(*checks.what_a_job_needs(report, stack))
         if not (report.ok and report.transfer and stack and stack.protocol):
             return
         _echo_as_dask_would(report, request, checks.in_force(report, stack))
         if not report.ok:
             return
         try:
-            start = StartCluster(stack.protocol, report.transfer.address)
-            found.job, found.workers = _run_job(scheduler, workers, start, math.inf)
+            key = _new_key(scratch)
+        except OSError as error:
+            return report.add(checks.no_key(str(error)))
+        over_ucx, over_tcp = StartCluster(TLS_UCX, key), StartCluster("tls", key)
+        # Never ucx://, on which any other user could run code.
+        start = over_ucx if stack.protocol == TLS_UCX else over_tcp
+        try:
+            job, described = _run_job(scheduler, workers, start, math.inf)
         except WorkerFailure as failure:
-            return report.add(checks.job_failed(stack, str(failure)))
+            return report.add(checks.job_failed(start.protocol, str(failure)))
+        if start is over_tcp:
+            found.tcp_job = job
+            return report.add(checks.job_without_ucx(binding, stack, job))
+        found.job, found.workers = job, described
         # Only for comparison, so its failure is none of the check's.
         with contextlib.suppress(WorkerFailure):
-            start = StartCluster("tcp", LOOPBACK)
-            found.tcp_job, _ = _run_job(scheduler, workers, start, LONGEST_COMPARISON)
+            found.tcp_job, _ = _run_job(scheduler, workers, over_tcp, LONGEST_COMPARISON)
     report.add(*checks.own_workers(report, found.workers))
-    report.add(checks.job(stack.protocol, found.job, found.tcp_job))
+    report.add(checks.job(found.job, found.tcp_job))
 
 
 def _address_in(file: Path) -> str:

@@ -1,6 +1,6 @@
 """What a Dask worker has loaded. This file's text is sent to it, so it stands alone.
 
-It imports nothing that could change the worker: neither a binding nor Dask's backend.
+It imports nothing but the binding that a worker on tls+ucx:// would load at its first transfer.
 """
 
 import os
@@ -29,18 +29,20 @@ def describe(backends: Dict[str, str]) -> Dict[str, object]:
         "python": platform.python_version(),
         "distributed": sys.modules["distributed"].__version__,
     }
-    # A backend imports its binding under the binding's name, on first use.
-    for name, backend in backends.items():
-        binding = getattr(sys.modules.get(backend), name, None)
-        if binding:
-            with open("/proc/self/maps", "rb") as maps:
-                paths = re.findall(rb"(?m) (/.*/libuc[ptsm](?:-\w+)?\.so[.\d]*)$", maps.read())
-            own = {k: v for k, v in os.environ.items() if k.startswith(("UCX_", "UCXPY_"))}
-            fields.update(
-                binding=name,
-                binding_version=getattr(binding, "__version__", None),
-                ucx_version=".".join(map(str, binding.get_ucx_version())),
-                libraries=sorted(set(map(os.fsdecode, paths))),
-                settings={**(derived_settings(sys.modules[backend]) or {}), **own},
-            )
+    # Dask's backends import their binding under the binding's name, on first use.
+    loaded = {name: sys.modules.get(backend) for name, backend in backends.items()}
+    loaded = {name: backend for name, backend in loaded.items() if getattr(backend, name, None)}
+    if "ucx_dask.adapters" in sys.modules:
+        loaded = {sys.modules["ucx_dask.adapters"].load().binding: None}
+    for name, backend in loaded.items():
+        with open("/proc/self/maps", "rb") as maps:
+            paths = re.findall(rb"(?m) (/.*/libuc[ptsm](?:-\w+)?\.so[.\d]*)$", maps.read())
+        own = {k: v for k, v in os.environ.items() if k.startswith(("UCX_", "UCXPY_"))}
+        fields.update(
+            binding=name,
+            binding_version=getattr(sys.modules[name], "__version__", None),
+            ucx_version=".".join(map(str, sys.modules[name].get_ucx_version())),
+            libraries=sorted(set(map(os.fsdecode, paths))),
+            settings={**(derived_settings(backend) or {}), **own},
+        )
     return fields

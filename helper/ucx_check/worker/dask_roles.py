@@ -9,7 +9,7 @@ import statistics
 import sys
 import time
 import zlib
-from typing import Any, Awaitable, List
+from typing import Any, Awaitable, Dict, List
 
 import dask
 import distributed
@@ -19,26 +19,26 @@ from distributed.comm.registry import get_backend
 
 from .. import protocol
 from ..addresses import LOOPBACK
-from ..bindings import BINDINGS, Binding
+from ..bindings import BINDINGS
 from ..dask.messages import (
+    TLS_UCX,
     DaskWorker,
     Framing,
     Job,
     Scheduler,
-    Stack,
     StartCluster,
     UseBinding,
     Workers,
 )
-from . import dask_probe
+from . import dask_probe, dask_stack
 from .channel import Channel
 
 # Half of the arrays go each way.
 ARRAYS, ARRAY_BYTES = 32, 2 << 20
 # After one run that warms up.
 TIMED_RUNS = 3
-# Dask always opens an HTTP port.
-PRIVATE_PORT = f"{LOOPBACK}:0"
+# Dask always opens an HTTP port, which has no authentication.
+NO_PAGES = {f"distributed.{role}.http.routes": () for role in ("scheduler", "worker")}
 SECONDS_TO_CLOSE = 2.0
 PLAIN_GREETING_BYTES = 16
 # Text, since a function's bytecode would not run on a worker with another Python.
@@ -57,27 +57,8 @@ def _run(channel: Channel, steps: Awaitable[None]) -> None:
 
     # Its tracebacks would crowd out UCX's words, which the check quotes.
     logging.disable()
+    dask.config.set(NO_PAGES)
     asyncio.run(reported())
-
-
-def _stack(binding: Binding) -> Stack:
-    failure = ""
-    # ucx:// is the other binding's with some releases of distributed, or only raises an error.
-    for scheme in binding.dask_protocols:
-        try:
-            module = sys.modules[type(get_backend(scheme)).__module__]
-        except ValueError:
-            continue
-        except ImportError as error:
-            failure = f"{scheme}:// cannot be loaded: {error}"
-            continue
-        if module.__name__ == binding.dask_backend and hasattr(module, "init_once"):
-            package = sys.modules[module.__name__.partition(".")[0]]
-            own = package is distributed
-            backend = "its own backend" if own else f"{package.__name__} {package.__version__}"
-            settings = dask_probe.derived_settings(module)
-            return Stack(dask.__version__, distributed.__version__, scheme, backend, settings)
-    return Stack(dask.__version__, distributed.__version__, None, failure, None)
 
 
 async def _workers(client: Any) -> Workers:
@@ -99,7 +80,10 @@ def make_array(seed: int) -> Any:
 async def _timed_exchange(client: Any, pair: List[str]) -> float:
     seeds = [random.getrandbits(60) for _ in range(ARRAYS)]
     ends = [(pair[index % 2], pair[1 - index % 2]) for index in range(ARRAYS)]
-    arrays = [client.submit(make_array, s, workers=[e[0]]) for s, e in zip(seeds, ends)]
+    # A lambda travels as a user's functions do, and not by its name.
+    arrays = [
+        client.submit(lambda s: make_array(s), s, workers=[e[0]]) for s, e in zip(seeds, ends)
+    ]
     expected = [zlib.crc32(make_array(seed)) for seed in seeds]
     await distributed.wait(arrays)
     start = time.perf_counter()
@@ -111,9 +95,17 @@ async def _timed_exchange(client: Any, pair: List[str]) -> float:
     return seconds
 
 
+def _use_of_ucx() -> Any:
+    return sys.modules["ucx_dask"].traffic()["ucx"], sys.modules["ucx_dask.lane"].first_failure
+
+
 async def _exchanges(client: Any, pair: List[str]) -> Job:
     times = [await _timed_exchange(client, pair) for _ in range(1 + TIMED_RUNS)]
-    return Job(ARRAYS * ARRAY_BYTES, statistics.median(times[1:]))
+    job = Job(ARRAYS * ARRAY_BYTES, statistics.median(times[1:]))
+    if pair[0].startswith(TLS_UCX):
+        counts, failures = zip(*(await client.run(_use_of_ucx)).values())
+        job.ucx_bytes, job.ucx_failure = sum(counts), next(filter(None, failures), None)
+    return job
 
 
 async def _unless_a_worker_leaves(scheduler: Any, job: Awaitable[Job]) -> Job:
@@ -126,16 +118,28 @@ async def _unless_a_worker_leaves(scheduler: Any, job: Awaitable[Job]) -> Job:
     return task.result()
 
 
+def _private(start: StartCluster) -> Dict[str, Any]:
+    """The arguments of a server that lets no one in without the key."""
+    files = ["tls_ca_file"]
+    files += [f"tls_{r}_{f}" for r in ("client", "scheduler", "worker") for f in ("cert", "key")]
+    encrypt = bool(dask.config.get("distributed.comm.require-encryption"))
+    return {
+        "protocol": start.protocol,
+        "host": LOOPBACK,
+        "security": distributed.Security(encrypt, **dict.fromkeys(files, start.key)),
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+    }
+
+
 async def _schedule(channel: Channel, start: StartCluster) -> None:
-    scheduler = await distributed.Scheduler(
-        protocol=start.protocol,
-        host=start.host,
-        port=0,
-        dashboard=False,
-        dashboard_address=PRIVATE_PORT,
-    )
+    scheduler = distributed.Scheduler(port=0, **_private(start))
+    scheduler.http_server.stop()
+    await scheduler
     channel.answer(Scheduler(scheduler.address))
-    client = await distributed.Client(scheduler.address, asynchronous=True)
+    client = await distributed.Client(
+        scheduler.address, security=scheduler.security, asynchronous=True
+    )
     await client.wait_for_workers(2)
     job = await _unless_a_worker_leaves(scheduler, _exchanges(client, list(scheduler.workers)))
     channel.answer(job)
@@ -145,13 +149,8 @@ async def _schedule(channel: Channel, start: StartCluster) -> None:
 
 
 async def _work(channel: Channel, start: StartCluster, scheduler: Scheduler) -> None:
-    worker = await distributed.Worker(
-        scheduler.address,
-        protocol=start.protocol,
-        host=start.host,
-        nthreads=1,
-        dashboard_address=PRIVATE_PORT,
-    )
+    worker = await distributed.Worker(scheduler.address, nthreads=1, **_private(start))
+    worker.http_server.stop()
     channel.answer(protocol.Started())
     await worker.finished()
 
@@ -202,7 +201,7 @@ async def _examine(channel: Channel, scheduler: Scheduler) -> None:
 
 def dask_scheduler(channel: Channel) -> None:
     """For each cluster that is asked for: its scheduler, and the client that runs the job."""
-    channel.answer(_stack(BINDINGS[channel.request(UseBinding).module]))
+    channel.answer(dask_stack.describe(BINDINGS[channel.request(UseBinding).module]))
     for start in channel.requests(StartCluster):
         _run(channel, _schedule(channel, start))
 
@@ -215,5 +214,5 @@ def dask_worker(channel: Channel) -> None:
 
 def dask_client(channel: Channel) -> None:
     """Looks at a running cluster, and submits nothing."""
-    channel.answer(_stack(BINDINGS[channel.request(UseBinding).module]))
+    channel.answer(dask_stack.describe(BINDINGS[channel.request(UseBinding).module]))
     _run(channel, _examine(channel, channel.request(Scheduler)))
