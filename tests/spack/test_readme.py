@@ -10,7 +10,7 @@ import yaml
 from support import dask_stack, downloads
 from support.commands import CHECKOUT, isolated, ucx_paths_command
 from support.modules import NOBODY, as_ordinary_user
-from support.spack_site import external
+from support.spack_site import external, write_yaml
 
 BUILD_TOOLS = ("py-pip", "py-wheel", "py-setuptools", "py-cython", "py-versioneer")
 COMPILER = ("gcc", "glibc")
@@ -39,7 +39,8 @@ def typed(site):
     (spec,) = re.findall(r"(?m)^spack install ([^#\n]*)", block)
     assert "^" not in spec
     # Only to learn which files the mirror needs.
-    ahead = ["-c", f"repos:ucxpy:{CHECKOUT}/repos"]
+    ahead = ["--config-scope", site.directory("ahead")]
+    write_yaml(ahead[1] / "repos.yaml", {"repos": site.repos(CHECKOUT / "repos")})
     solved = site.root / "spec.json"
     solved.write_text(site.spack(*ahead, "spec", "--json", *spec.split()).stdout)
     nodes = json.loads(solved.read_text())["spec"]["nodes"]
