@@ -65,6 +65,7 @@ class Connector(TLSConnector):  # type: ignore[misc]
             return await super().connect(address, deserialize, **_with_key(arguments, False))
         except OSError as error:
             if _is_refused_certificate(error) and not arguments.get("ssl_context"):
+                keys.context.cache_clear()
                 raise keys.mismatch(PREFIX + address) from None
             raise
 
@@ -74,6 +75,8 @@ class Listener(TLSListener):  # type: ignore[misc]
     default_host: Optional[str]
 
     def __init__(self, address: str, handler: Any, deserialize: bool, **arguments: Any) -> None:
+        # A new cluster takes the key as it is now. A running one needs its file no more.
+        keys.context.cache_clear()
         super().__init__(address, handler, deserialize, **_with_key(arguments, True))
         # Dask gives a listener no word of its server but this bound method.
         server = getattr(handler, "__self__", None)

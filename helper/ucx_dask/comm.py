@@ -56,6 +56,13 @@ def _on_stream_closed(reference: "weakref.ref[Comm]") -> None:
         comm._end()
 
 
+def _close_if_never_taken(transfer: Transfer) -> None:
+    """Nothing else takes back a send, which would hold its frames as long as the lane lives."""
+    if not transfer.outcome.done():
+        closing = asyncio.get_running_loop().call_later(GRACE_SECONDS, transfer.lane.close)
+        transfer.outcome.add_done_callback(lambda _: closing.cancel())
+
+
 class Comm(TLS):  # type: ignore[misc]
     stream: Any
 
@@ -95,6 +102,7 @@ class Comm(TLS):  # type: ignore[misc]
                 )
                 if route:
                     self._lane, self._send_tag, self._receive_tag = route
+                    route.lane.comms.add(self)
             self._framed = True
         return message
 
@@ -160,11 +168,12 @@ class Comm(TLS):  # type: ignore[misc]
             await asyncio.wait([earlier])
         large = [view for view in views if len(view) >= LARGE_FRAME]
         # The next read or write reports it.
-        with contextlib.suppress(CommClosedError):
+        with contextlib.suppress(CommClosedError), contextlib.ExitStack() as afterwards:
             if not (large and self._lane and self._lane.is_open) or self._ended.done():
                 return self._put_message(WHOLE, views)
             transfer = self._watched(self._lane.send(large, self._send_tag))
             self._send_tag += len(large)
+            afterwards.callback(_close_if_never_taken, transfer)
             self._put_message(OFFER, views)
             # Longer than the reader's, which can tell a lane that hangs from a peer that does.
             for _ in range(2 * _patience(large)):

@@ -64,21 +64,15 @@ class Transfer:
 
 
 class Lane:
-    """The one endpoint to a peer, shared by their comms: UCX may pair a second with the first."""
+    """The one endpoint to a peer, which all their comms share."""
 
-    def __init__(self, engine: "Engine", peer: str) -> None:
-        self._engine, self._peer = engine, peer
-        self.name = os.urandom(8)
-        # Of the lane at the other end.
-        self.peers_name: Optional[bytes] = None
-        self.is_open = True
-        self._endpoint: Any = None
+    def __init__(self, engine: "Engine", peer: str, number: int, endpoint: Any) -> None:
+        self._engine, self._peer, self._endpoint = engine, peer, endpoint
+        self.number, self.is_open = number, True
+        # They are aborted when it closes, and Dask connects again.
+        self.comms: weakref.WeakSet[Any] = weakref.WeakSet()
         self._users = 0
         self._linger: Optional[asyncio.TimerHandle] = None
-
-    def connect(self, address: bytes) -> None:
-        if self._endpoint is None and self.is_open:
-            self._endpoint = self._engine.adapter.connect(address)
 
     def acquire(self) -> None:
         self._users += 1
@@ -118,15 +112,16 @@ class Lane:
         return transfer
 
     def fail(self, peer_address: str, cause: str) -> None:
-        """For a while, this peer's new comms do not try UCX."""
-        self._engine.failures[self._peer] = time.monotonic() + SECONDS_BEFORE_RETRY
-        warn_once(peer_address, cause)
+        self._engine.note_failure(self._peer, peer_address, cause)
         self.close()
 
     def close(self) -> None:
         if self._engine.lanes.get(self._peer) is self:
             del self._engine.lanes[self._peer]
         self.is_open = False
+        for comm in list(self.comms):
+            comm.abort()
+        self.comms.clear()
         own = [transfer for transfer in self._engine.transfers if transfer.lane is self]
         unfinished = [request for transfer in own for request in transfer.requests]
         for transfer in own:
@@ -142,6 +137,8 @@ class Engine:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.name = adapter, os.urandom(8).hex()
         self.lanes: Dict[str, Lane] = {}
+        # How many endpoints have been made to each peer.
+        self._made: Dict[str, int] = {}
         # When each peer may be tried again.
         self.failures: Dict[str, float] = {}
         # They hold their buffers until UCX is done with them, whatever became of their comms.
@@ -155,9 +152,22 @@ class Engine:
         self.failures = {name: until for name, until in self.failures.items() if until > now}
         return peer in self.failures
 
-    def lane_to(self, peer: str) -> Lane:
-        if peer not in self.lanes:
-            self.lanes[peer] = Lane(self, peer)
+    def note_failure(self, peer: str, peer_address: str, cause: str) -> None:
+        """For a while, this peer's new comms do not try UCX."""
+        self.failures[peer] = time.monotonic() + SECONDS_BEFORE_RETRY
+        warn_once(peer_address, cause)
+
+    def lane_number(self, peer: str) -> int:
+        """That of the open lane, or else of the next."""
+        return self.lanes[peer].number if peer in self.lanes else self._made.get(peer, 0)
+
+    def lane_to(self, peer: str, address: bytes, number: int) -> Lane:
+        """UCX pairs endpoints by their numbers, so the end that lags behind must catch up."""
+        while peer not in self.lanes or self.lanes[peer].number < number:
+            if peer in self.lanes:
+                self.lanes[peer].close()
+            endpoint, made = self.adapter.connect(address), self._made.get(peer, 0)
+            self.lanes[peer], self._made[peer] = Lane(self, peer, made, endpoint), made + 1
         return self.lanes[peer]
 
     def progress_soon(self, delay: float = 0.0) -> None:
@@ -180,13 +190,15 @@ class Engine:
             self.progress_soon(POLL_SECONDS)
 
 
-_engines: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Dict[bool, Engine]]"
-_engines = weakref.WeakKeyDictionary()
+_engines: Dict[asyncio.AbstractEventLoop, Dict[bool, Engine]] = {}
 
 
 async def engine(within_node: bool) -> Engine:
     """Starts UCX at the first need, and so after dask-cuda has made its CUDA context."""
     loop = asyncio.get_running_loop()
+    for earlier in list(_engines):
+        if earlier.is_closed():
+            _engines.pop(earlier, None)
     engines = _engines.setdefault(loop, {})
     if within_node not in engines:
         # On a shared file system, the import can take long enough to miss heartbeats.

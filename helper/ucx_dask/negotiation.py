@@ -13,7 +13,7 @@ from typing import Any, Awaitable, Callable, Dict, NamedTuple, Optional
 
 from . import lane as lanes
 from . import settings
-from .lane import Engine, Lane
+from .lane import Lane
 
 # Sends a message to the other end, and returns the one that it sent.
 Exchange = Callable[[Any], Awaitable[Any]]
@@ -67,47 +67,20 @@ def should_work(ours: Dict[str, Any], theirs: Dict[str, Any]) -> bool:
     return bool(ours["tcp"] and theirs["tcp"]) or (worse != NO_PORT and better == PORT_ACTIVE)
 
 
-async def _shared_lane(
-    exchange: Exchange, engine: Engine, peer: str, held: contextlib.ExitStack
-) -> Optional[Lane]:
-    """None if it has failed lately. An end whose peer has closed its own starts afresh too."""
-    while True:
-        lane = engine.lane_to(peer)
-        lane.acquire()
-        held.callback(lane.release, asyncio.get_running_loop())
-        failed, known = engine.has_failed(peer), lane.peers_name
-        they_failed, name, they_know = await exchange([failed, lane.name, known])
-        if failed or they_failed:
-            return None
-        if known not in (None, name):
-            lane.close()
-        elif they_know in (None, lane.name):
-            lane.peers_name = name
-            return lane
-
-
 def _pattern(tag: int) -> bytes:
     return tag.to_bytes(8, "little") * (PROBE_BYTES // 8)
 
 
-async def _probe(exchange: Exchange, route: Route, address: bytes) -> Optional[str]:
+async def _probe(exchange: Exchange, route: Route) -> Optional[str]:
     """Why the lane does not work, if it does not."""
     lane, arrived = route.lane, bytearray(PROBE_BYTES)
-    outcomes, error = [], None
-    try:
-        lane.connect(address)
-    except Exception as failure:
-        error = f"no endpoint can be made: {failure}"
-    else:
-        outcomes.append(lane.receive([memoryview(arrived)], route.receive_tag).outcome)
-        outcomes.append(lane.send([memoryview(_pattern(route.send_tag))], route.send_tag).outcome)
+    outcomes = [
+        lane.receive([memoryview(arrived)], route.receive_tag).outcome,
+        lane.send([memoryview(_pattern(route.send_tag))], route.send_tag).outcome,
+    ]
     for _ in range(PROBE_ROUNDS):
-        state = error
-        if not error:
-            done, waiting = await asyncio.wait(outcomes, timeout=1)
-            state = next(
-                filter(None, (each.result() for each in done)), WAITING if waiting else None
-            )
+        done, waiting = await asyncio.wait(outcomes, timeout=1)
+        state = next(filter(None, (each.result() for each in done)), WAITING if waiting else None)
         if state is None and arrived != _pattern(route.receive_tag):
             state = "a test message arrived changed"
         states = {state, await exchange(state)} - {None}
@@ -130,10 +103,27 @@ async def route(
     if cause := ours.get("error") or theirs.get("error"):
         lanes.warn_once(peer_address, str(cause))
         return None
-    lane = await _shared_lane(exchange, engine, theirs["name"], held)
-    if not lane:
+    peer, loop = theirs["name"], asyncio.get_running_loop()
+
+    def hold(lane: Lane) -> Lane:
+        lane.acquire()
+        held.callback(lane.release, loop)
+        return lane
+
+    if peer in engine.lanes:
+        hold(engine.lanes[peer])
+    failed, number = engine.has_failed(peer), engine.lane_number(peer)
+    they_failed, their_number = await exchange([failed, number])
+    if failed or they_failed:
         return None
-    if cause := await _probe(exchange, Route(lane, tag, theirs["tag"]), theirs["address"]):
+    try:
+        lane = hold(engine.lane_to(peer, theirs["address"], max(number, their_number)))
+    except Exception as error:
+        cause = f"no endpoint can be made: {error}"
+        await exchange(cause)
+        engine.note_failure(peer, peer_address, cause)
+        return None
+    if cause := await _probe(exchange, Route(lane, tag, theirs["tag"])):
         lane.fail(peer_address, cause)
         return None
     return Route(lane, tag + 1, theirs["tag"] + 1)

@@ -2,11 +2,14 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Any, Dict, List
 
 FIRST_WITH_NEW_PROTOCOLS = (1, 16)
-# The names in UCX_TLS that stand for both transports of shared memory.
+# A worker takes about 4 MiB, and several may start at once.
+LEAST_FREE = 32 << 20
+# The names in UCX_TLS that stand for several transports of shared memory.
 SHARED_MEMORY = {"sm", "shm", "mm"}
 # Read now, since a binding's import sets some for its own high layer.
 USERS = frozenset(name[len("UCX_") :] for name in os.environ if name.startswith("UCX_"))
@@ -27,21 +30,27 @@ def asks_for_tcp() -> bool:
     return "tcp" in _names(transports) and not _is_exceptions(transports)
 
 
-def without_tcp(transports: str) -> str:
-    """It listens on every interface with no authentication, and writes where a peer says."""
+def without_open_doors(transports: str, keep_tcp: bool) -> str:
+    """tcp admits anyone and writes where a peer says. sysv is open to the user's group."""
     words = transports.replace(",", " ").split()
     if not words or "all" in _names(transports):
-        return "^tcp"
+        return "^tcp,sysv"
     if _is_exceptions(transports):
-        return ",".join([*words, "tcp"])
-    return ",".join(word for word in words if _names(word) != ["tcp"]) or "self"
+        return ",".join([*words, "tcp", "sysv"])
+    kept = []
+    for word in words:
+        if SHARED_MEMORY.intersection(_names(word)):
+            kept += ["posix", "xpmem", *([] if _names(word) == ["mm"] else ["cma", "knem"])]
+        elif keep_tcp or _names(word) != ["tcp"]:
+            kept.append(word)
+    return ",".join(kept) or "self"
 
 
 def _admits_shared_memory(transports: str) -> bool:
     names = set(_names(transports))
     if _is_exceptions(transports):
-        return not (names & SHARED_MEMORY or {"posix", "sysv"} <= names)
-    return bool(names & {*SHARED_MEMORY, "posix", "sysv"})
+        return not names & {*SHARED_MEMORY, "posix"}
+    return bool(names & {"posix", "sysv"})
 
 
 def _cma_can_invalidate() -> bool:
@@ -56,8 +65,9 @@ def of(api: Any, within_node: bool) -> Dict[str, str]:
     # UCX's reading, which includes its ucx.conf files.
     transports = api.get_current_options()["TLS"]
     has_tcp = asks_for_tcp() and not within_node
-    if not has_tcp:
-        transports = without_tcp(transports)
+    transports = without_open_doors(transports, has_tcp)
+    if _admits_shared_memory(transports) and shutil.disk_usage("/dev/shm").free < LEAST_FREE:
+        raise OSError("/dev/shm is nearly full, and UCX would crash on it")
     defaults = {
         # Without these two, an endpoint that reports its peer's death has no shared memory.
         "MM_ERROR_HANDLING": _admits_shared_memory(transports),
@@ -70,6 +80,8 @@ def of(api: Any, within_node: bool) -> Dict[str, str]:
     chosen = {name: "y" for name, applies in defaults.items() if applies and name not in USERS}
     # So no frame waits in the receiver's memory, and none counts as sent before it is taken.
     chosen.update(TLS=transports, RNDV_THRESH="8192")
+    # A node need not have all that `sm` stood for.
+    chosen["WARN_INVALID_CONFIG"] = "n"
     if within_node:
         # Or UCX may go out through one adapter, and come back through another.
         chosen["NET_DEVICES"] = ""

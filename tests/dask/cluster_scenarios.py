@@ -68,6 +68,13 @@ def local_cluster(processes):
             assert numpy.array_equal(guest.submit(array, MIB, 2).result(), array(MIB, 2))
 
 
+def a_key_is_replaced():
+    for _ in range(2):
+        with distributed.LocalCluster(protocol="tls+ucx", **{**QUIET, "n_workers": 1}) as cluster:
+            assert cluster.get_client().submit(abs, -1).result() == 1
+        keys.path().unlink()
+
+
 def own_security():
     """Dask takes one that is given to require encryption."""
     options = {"protocol": "tls+ucx", "security": security_of(other_key()), **QUIET}

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import zlib
+from pathlib import Path
 
 import dask
 import numpy
@@ -279,6 +280,53 @@ async def a_killed_receiver_frees_the_sender():
     assert not (await lane.engine(False)).transfers and not lane.first_failure
 
 
+async def frames_that_are_never_taken_are_freed():
+    with peer(never_read) as (address, _):
+        kept, given_up = await connect(address), await connect(address)
+        await given_up.write(to_serialize(array(MIB)))
+        await asyncio.sleep(0.1)
+        given_up.abort()
+        await asyncio.sleep(comm.GRACE_SECONDS + 0.5)
+        assert not (await lane.engine(False)).transfers and kept.closed()
+        assert (await connect(address))._lane.is_open and not lane.first_failure
+        os._exit(0)
+
+
+async def an_abandoned_handshake_does_no_harm():
+    """The peer makes an endpoint, and closes it, while this end makes none."""
+    honest = comm.Comm._exchange
+
+    async def exchange(self, message):
+        if isinstance(message, list):
+            await self.write({"say": message})
+            await asyncio.sleep(0.2)
+            raise asyncio.TimeoutError
+        return await honest(self, message)
+
+    with peer(echo) as (address, _):
+        comm.Comm._exchange = exchange
+        assert await raises_closed(connect(address))
+        comm.Comm._exchange = honest
+        await asyncio.sleep(lane.LINGER_SECONDS + 0.5)
+        channel = await connect(address)
+        await round_trip(channel, array(MIB))
+        await channel.close()
+    assert ucx_dask.traffic()["ucx"] == MIB
+
+
+async def closed_loops_leave_nothing():
+    async def talk(address):
+        channel = await connect(address)
+        await round_trip(channel, array(MIB))
+        await channel.close()
+        gc.collect()
+        return psutil.Process().num_fds()
+
+    with peer(echo) as (address, _):
+        counts = [await asyncio.to_thread(asyncio.run, talk(address)) for _ in range(4)]
+    assert counts[1] == counts[-1], counts
+
+
 def sabotage(fault):
     """From now on, in this process."""
     adapter = adapters.load()
@@ -330,6 +378,13 @@ async def listening_ports():
         await round_trip(channel, array(MIB))
         sockets = psutil.Process(pid).net_connections() + psutil.Process().net_connections()
         await channel.close()
+        # Memory that is shared by a name or a key is open to whoever its mode admits.
+        shared = [m.path for m in psutil.Process().memory_maps(grouped=False) if "s" in m.perms]
+        assert shared and not [path for path in shared if "SYSV" in path]
+        files = [
+            each for each in Path("/proc/self/fd").iterdir() if "ucx_shm" in str(each.resolve())
+        ]
+        assert files and not [each for each in files if each.stat().st_mode & 0o077]
     assert ucx_dask.traffic()["ucx"] == MIB
     print(sum(each.status == "LISTEN" for each in sockets))
 

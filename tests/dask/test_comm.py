@@ -62,8 +62,17 @@ def test_what_a_sender_leaves_when_it_gives_up_is_not_believed(scenario):
 
 
 @slow
-def test_a_killed_receiver_frees_the_senders_frames(scenario):
-    scenario("comm.a_killed_receiver_frees_the_sender")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a_killed_receiver_frees_the_sender",
+        "frames_that_are_never_taken_are_freed",
+        "an_abandoned_handshake_does_no_harm",
+        "closed_loops_leave_nothing",
+    ],
+)
+def test_nothing_is_left_behind(scenario, name):
+    assert WARNING not in scenario(f"comm.{name}", noisy=True)
 
 
 @slow

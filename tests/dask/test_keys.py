@@ -17,3 +17,8 @@ def test_a_key_that_is_open_damaged_or_cannot_be_made_gets_a_clear_error(scenari
 @pytest.mark.slow
 def test_ends_with_another_key_or_none_are_refused_and_told_why(scenario):
     scenario("cluster.strangers_are_refused", noisy=True)
+
+
+@pytest.mark.slow
+def test_after_the_key_is_deleted_the_same_process_starts_a_cluster_on_a_new_one(scenario):
+    scenario("cluster.a_key_is_replaced", noisy=True)

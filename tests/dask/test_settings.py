@@ -7,16 +7,16 @@ from ucx_dask import settings
 @pytest.mark.parametrize(
     "typed, asked, without",
     [
-        ("", False, "^tcp"),
-        ("all", False, "^tcp"),
-        ("^cma", False, "^cma,tcp"),
-        ("^tcp", False, "^tcp,tcp"),
-        ("rc,sm", False, "rc,sm"),
-        ("rc, TCP ,sm", True, "rc,sm"),
+        ("", False, "^tcp,sysv"),
+        ("all", False, "^tcp,sysv"),
+        ("^cma", False, "^cma,tcp,sysv"),
+        ("^tcp", False, "^tcp,tcp,sysv"),
+        ("rc,mm", False, "rc,posix,xpmem"),
+        ("rc, TCP ,sm", True, "rc,posix,xpmem,cma,knem"),
         ("ud:aux,\\tcp", True, "ud:aux"),
         ("tcp", True, "self"),
     ],
 )
 def test_only_its_name_asks_for_tcp(monkeypatch, typed, asked, without):
     monkeypatch.setenv("UCX_TLS", typed)
-    assert (settings.asks_for_tcp(), settings.without_tcp(typed)) == (asked, without)
+    assert (settings.asks_for_tcp(), settings.without_open_doors(typed, False)) == (asked, without)
