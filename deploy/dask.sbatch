@@ -39,7 +39,8 @@ sockets=$(mktemp -d /tmp/dask-XXXXXX)
 trap 'kill $(jobs -p) 2> /dev/null || true; wait; rm -rf "$private" "$sockets"' EXIT
 export DASK_UCX_DASK__KEY_DIR=$private DASK_UCX_DASK__DASHBOARD_SOCKET=$sockets/dashboard
 
-check=(python3 "$(command -v ucx-py-check)" dask --local)
+# Its own transfer would open UCX's tcp port for a moment. The workers prove their lanes themselves.
+check=(python3 "$(command -v ucx-py-check)" dask --local --no-transfer)
 [ -z "${DASK_UCX_DASK__BINDING:-}" ] || check+=(--binding "$DASK_UCX_DASK__BINDING")
 report=$("${check[@]}") || { echo "$report"; exit 1; }
 
@@ -108,7 +109,8 @@ with distributed.Client() as client:
     client.wait_for_workers(int(sys.argv[1]), timeout=300)'
 "${check[@]}" --scheduler "$DASK_SCHEDULER_ADDRESS"
 [ ! -S "$sockets/dashboard" ] ||
-  echo "The dashboard: ssh -L 8787:$sockets/dashboard $HOSTNAME, then http://localhost:8787/status"
+  echo "For the dashboard at http://localhost:8787/status, run on your own computer, not on a" \
+    "shared one: ssh -J $SLURM_SUBMIT_HOST -L 8787:$sockets/dashboard $HOSTNAME"
 
 status=0
 while_cluster_lives python3 "$@" || status=$?

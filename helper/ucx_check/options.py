@@ -265,8 +265,8 @@ def parse(argv: Optional[Sequence[str]]) -> Options:
     given = parser.parse_args(_with_units_joined(sys.argv[1:] if argv is None else argv))
     given.demands = _demands(given)
     bench = given.command == "bench"
-    if given.scheduler and (given.command != "dask" or given.no_transfer):
-        parser.error("a scheduler is examined by `ucx-py-check dask`, without --no-transfer.")
+    if given.scheduler and given.command != "dask":
+        parser.error("a scheduler is examined by `ucx-py-check dask`.")
     if given.no_transfer and (bench or any(given.demands)):
         parser.error("bench, --min-bandwidth and --require-* move data. Leave out --no-transfer.")
     if not bench and (given.rounds or given.tries or given.plot or given.memory):

@@ -117,7 +117,7 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
             )
             assert (code / "seen").exists(), out.read_text()
             found["ports"] = [intrusions(cluster, node) for node in ("node1", "node2")]
-            path = re.search(r"ssh -L 8787:(\S+) node1", out.read_text())[1]
+            path = re.search(r"ssh -J head -L 8787:(\S+) node1", out.read_text())[1]
             get = "import socket, sys; s = socket.socket(1); s.connect(sys.argv[1]); "
             get += (
                 r"s.sendall(b'GET /status HTTP/1.0\r\nHost: localhost\r\n\r\n'); print(s.recv(15))"

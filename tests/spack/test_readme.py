@@ -47,7 +47,7 @@ def typed(site):
     assert {node["name"] for node in nodes if "external" in node} <= {*packages, *COMPILER}
     listed = site.spack(*ahead, "python", Path(__file__).with_name("list_sources.py"), solved)
     for url, sha256, place in json.loads(listed.stdout):
-        if not (mirror / place).exists():
+        if not (url.startswith("file:") or (mirror / place).exists()):
             (mirror / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(downloads.from_pypi(url, sha256), mirror / place)
 

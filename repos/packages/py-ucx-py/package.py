@@ -10,14 +10,15 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "6abcb9908c16e3b7c3d515eb7403507e1d4258b1abe1a994cda3d73791bf12de"
+HELPER_DIGEST = "7d6f782e9df90d2e53f77c95772a27d07704abd581f30f8db4b786c173b6aba3"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 
 NO_DASK_BACKEND = (
-    "distributed has no backend for UCX-Py after 2025.7.0, and tls+ucx:// needs UCX-Py 0.22"
+    "distributed has no backend for UCX-Py after 2025.7.0, and tls+ucx:// needs UCX-Py 0.22 and "
+    "UCX 1.12"
 )
 
 
@@ -37,8 +38,8 @@ def helper(name: str) -> Any:
 def refusal(lack: str, otherwise: str) -> str:
     """The solver's words for a UCX that lacks a feature, or is only not declared to have it."""
     advice = "If the site's has it, `ucx-paths spack-external` prints the entry that says so."
-    # Solving must work without the helper.
-    with contextlib.suppress(InstallError):
+    # Solving must work with a helper that is missing, or has changed.
+    with contextlib.suppress(Exception):
         advice = helper("binding").corrections() or advice
     return f"no UCX at hand has {lack}. {advice} Otherwise {otherwise}."
 
@@ -95,6 +96,7 @@ class PyUcxPy(PythonPackage):
     # Older releases always turn UCX's new protocols off, and shared memory is then slower.
     conflicts("+shm", when="@:0.43", msg="+shm needs UCX-Py 0.44 or later")
     conflicts("^py-distributed@2025.8:", when="@:0.21 +dask", msg=NO_DASK_BACKEND)
+    conflicts("^ucx@:1.11", when="+dask ^py-distributed@2025.8:", msg=NO_DASK_BACKEND)
 
     depends_on("c", type="build")
 
@@ -131,7 +133,7 @@ class PyUcxPy(PythonPackage):
         depends_on("py-ucx-dask@0.3: +dataframe", when="+dataframe")
         depends_on("py-ucx-dask +dashboard", when="+dashboard")
         # Named, because the solver ignores a conflict with a dependency's dependency.
-        depends_on("py-distributed", when="@:0.21 +dask")
+        depends_on("py-distributed", when="+dask")
 
     # No upper bound: the oldest and the newest release both work on UCX 1.22.
     depends_on("ucx@1.9:")

@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "6abcb9908c16e3b7c3d515eb7403507e1d4258b1abe1a994cda3d73791bf12de"
+HELPER_DIGEST = "7d6f782e9df90d2e53f77c95772a27d07704abd581f30f8db4b786c173b6aba3"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
@@ -111,8 +111,8 @@ def helper(name: str) -> Any:
 def refusal(lack: str, otherwise: str) -> str:
     """The solver's words for a UCX that lacks a feature, or is only not declared to have it."""
     advice = "If the site's has it, `ucx-paths spack-external` prints the entry that says so."
-    # Solving must work without the helper.
-    with contextlib.suppress(InstallError):
+    # Solving must work with a helper that is missing, or has changed.
+    with contextlib.suppress(Exception):
         advice = helper("binding").corrections() or advice
     return f"no UCX at hand has {lack}. {advice} Otherwise {otherwise}."
 
