@@ -14,13 +14,13 @@ from support.commands import HELPER
 TIMED_CHECK = """
 import sys, time
 from ucx_check import cli
-from ucx_check.nodes import run
-conduct = run._conduct
+from ucx_check.cluster import run
+coordinate = run._coordinate
 def timed(*arguments):
     start = time.monotonic()
-    conduct(*arguments)
+    coordinate(*arguments)
     print(time.monotonic() - start, file=sys.stderr)
-run._conduct = timed
+run._coordinate = timed
 sys.exit(cli.main(["--json"]))
 """
 

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Dict, List, NamedTuple, Sequence
+from typing import Dict, NamedTuple, Sequence
 from xml.etree import ElementTree
 
 PASSED, FAILED, SKIPPED = "passed", "FAILED", "skipped"
@@ -51,13 +51,3 @@ def write_junit(results: Sequence[Result], title: str, path: Path) -> None:
             ElementTree.SubElement(case, ELEMENTS[result.outcome], message=headline).text = text
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
-
-
-def read_junit(path: Path) -> List[Result]:
-    results = []
-    for case in ElementTree.parse(path).iter("testcase"):
-        outcome = next((o for o, tag in ELEMENTS.items() if case.find(tag) is not None), PASSED)
-        facts = {fact.attrib["name"]: fact.attrib["value"] for fact in case.iter("property")}
-        cell, stage, seconds = (case.attrib[key] for key in ("classname", "name", "time"))
-        results.append(Result(cell, stage, outcome, "", float(seconds), facts))
-    return results

@@ -36,14 +36,12 @@ class Binding(NamedTuple):
     has_ucx_info: bool
     # Other than the default, the cheapest first.
     progress_modes: Tuple[ProgressMode, ...]
-    # The one that `bench` tries with a higher rendezvous threshold, which needs a recent UCX.
-    eager_mode: Optional[str]
     # The variable, if any, under which it does not ask UCX to wake it.
     no_wakeup: Optional[str]
-    # Under these, no thread of its own takes a GPU. Such a thread needs another package.
-    without_gpu_thread: Dict[str, str]
-    gpu_thread_remedy: str
-    wheel_remedy: str
+    # Under these it has no thread, which needs another package for a GPU and can lag when slow.
+    without_thread: Dict[str, str]
+    # The oldest UCX that may replace a libucx wheel's. None if the wheel must go instead.
+    oldest_beside_wheel: Optional[str]
     # The module behind Dask's own ucx://.
     dask_backend: str
     # Those that may lead to that module, the preferred one first.
@@ -60,11 +58,9 @@ UCX_PY = Binding(
     hwloc_modules=("ucp._libs.topological_distance",),
     has_ucx_info=True,
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
-    eager_mode=None,
     no_wakeup="UCXPY_NON_BLOCKING_MODE",
-    without_gpu_thread={},
-    gpu_thread_remedy="",
-    wheel_remedy="If the site's UCX was meant, uninstall the wheel.",
+    without_thread={},
+    oldest_beside_wheel=None,
     dask_backend="distributed.comm.ucx",
     dask_protocols=("ucx",),
 )
@@ -81,13 +77,9 @@ UCXX = Binding(
         ProgressMode("blocking", {"UCXPY_PROGRESS_MODE": "blocking"}, _IN_LOOP),
         ProgressMode("polling", {"UCXPY_PROGRESS_MODE": "polling"}, _SPINS + _IN_LOOP),
     ),
-    eager_mode="blocking",
     no_wakeup=None,
-    without_gpu_thread={"UCXPY_PROGRESS_MODE": "blocking"},
-    gpu_thread_remedy="Set that for your job too. Or install cuda.core, which UCXX's progress "
-    "thread needs for GPU buffers, as py-ucxx+cuda does.",
-    wheel_remedy="If the site's UCX (1.19 or later) was meant, put its libraries on "
-    f"LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1.",
+    without_thread={"UCXPY_PROGRESS_MODE": "blocking"},
+    oldest_beside_wheel="1.19",
     dask_backend="distributed_ucxx.ucxx",
     dask_protocols=("ucx", "ucxx"),
 )

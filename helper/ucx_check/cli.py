@@ -1,24 +1,23 @@
 """The ucx-py-check command. To start quickly, it imports late what only some runs need."""
 
 import errno
+import functools
 import json
 import os
 import signal
 import sys
 import time
-from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Callable, Dict, Optional, Sequence
+from typing import Dict, Mapping, Optional, Sequence
 
-from . import diagnosis
-from .diagnosis import Request
-from .nodes import NodesError, launchers
+from . import checks, report
+from .checks.finding import FAIL, Finding
+from .cluster import NodesError, launchers, run
+from .cluster.mailbox import Mailbox, SharedMailbox
+from .facts.node import FOR_BUILD, FOR_DASK, FOR_JOBS
+from .facts.run import RunFacts, Solitude, TaskFacts
+from .node.gather import Request
 from .options import Options, parse
-from .process import Interrupted
-from .report import FAIL, WARN, Finding, Report, render
-
-if TYPE_CHECKING:
-    from .nodes.run import Sequel
+from .worker.process import Interrupted
 
 # For Python's start and end, which the timeout includes.
 OVERHEAD_SHARE, LONGEST_OVERHEAD = 0.05, 0.5
@@ -30,27 +29,40 @@ REMEDIES: Dict[Optional[int], str] = {
 }
 
 
-def _drop_output() -> None:
-    """Or Python would try again at its exit, and complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def _print(text: str) -> None:
     try:
-        # A path may hold any bytes, whatever the locale is.
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:
-        # The reader, such as head, has had enough. The exit status still holds.
-        _drop_output()
+        print(text, flush=True)
     except OSError as error:
-        _drop_output()
-        sys.exit(f"ucx-py-check: cannot write the report: {error.strerror}")
+        # Or Python would try again at its exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as head may have had enough. The exit status then still holds.
+        if not isinstance(error, BrokenPipeError):
+            sys.exit(f"ucx-py-check: cannot write the report: {error.strerror}")
 
 
-def _show(report: Report, as_json: bool, **more: object) -> None:
-    text = json.dumps({**asdict(report), **more}, indent=2) if as_json else render(report)
-    _print(text)
+def _show(options: Options, facts: RunFacts, verdict: checks.Verdict) -> bool:
+    if options.json:
+        _print(json.dumps(report.document(facts, verdict, options.command), indent=2))
+    else:
+        _print(report.text(facts, verdict))
+    return verdict.passed
+
+
+def _conclude(options: Options, facts: RunFacts) -> bool:
+    bench = facts.survey and facts.survey.bench
+    if not (bench and bench.results):
+        return _show(options, facts, checks.judge(facts))
+    from .bench import output
+
+    try:
+        if options.plot:
+            output.plot(facts.nodes[0], bench.results, options.plot)
+    except OSError as error:
+        bench.plot_error = f"Cannot write {options.plot}: {error.strerror}."
+    passed = _show(options, facts, checks.judge(facts))
+    if not options.json:
+        _print("\n" + output.table(bench.results))
+    return passed
 
 
 def _show_progress(step: str) -> None:
@@ -61,96 +73,47 @@ def _show_progress(step: str) -> None:
         print(step, file=sys.stderr, flush=True)
 
 
-def _why_alone(options: Options, request: Request) -> Optional[Finding]:
-    """If there are signs that the user meant to check several nodes."""
-    message, environ = "Only this node was checked.", request.environ
+def _sequel(options: Options) -> Optional[run.Sequel]:
+    if options.command == "dask":
+        from .dask.gather import gather
+
+        return functools.partial(gather, options.scheduler)
+    if options.command == "bench":
+        from .bench import rounds
+
+        wishes = rounds.Wishes(options.tries, options.rounds, options.memory, _show_progress)
+        return functools.partial(rounds.gather, wishes)
+    return None
+
+
+def _solitude(options: Options, environ: Mapping[str, str]) -> Optional[Solitude]:
+    """For a task that is alone, though nobody asked for that."""
     if sign := launchers.sign_of_unknown_launcher(environ):
-        message += f" {sign} is set, by a launcher whose tasks the check cannot join."
-        remedy = "Use srun, mpirun or flux run. For a check of each node by itself, give --local."
-    elif options.command == "dask":
-        if not (options.shared_dir or launchers.current_task(environ)):
-            return None
-        remedy = "`dask` works within a node. For the links, run the check without it."
-    elif options.shared_dir or environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
-        remedy = "To check the network, start it on each node, with srun or mpirun."
-    else:
-        return None
-    return Finding("nodes", WARN, message, remedy)
+        return Solitude(launcher_sign=sign)
+    if options.command == "dask":
+        is_among_others = options.shared_dir or launchers.current_task(environ)
+        return Solitude(by_command=True) if is_among_others else None
+    has_more_nodes = environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
+    return Solitude() if options.shared_dir or has_more_nodes else None
 
 
-def _this_node(options: Options, request: Request) -> Report:
-    if options.no_transfer:
-        return diagnosis.without_transfer(request)
-    report = diagnosis.with_transfer(request)
-    if not options.local and (alone := _why_alone(options, request)):
-        report.add(alone)
-    return report
-
-
-def _dask(options: Options, request: Request) -> bool:
-    from .dask.run import run
-
-    report = _this_node(options, request)
-    dask = asdict(run(report, request, options.scheduler)) if report.ok else None
-    _show(report, options.json, dask=dask)
-    return report.ok
-
-
-def _task(options: Options, request: Request) -> Optional[launchers.Task]:
-    """None if this node is to be checked alone."""
-    alone = options.local or options.no_transfer
-    return None if alone else launchers.current_task(request.environ)
-
-
-def _run_as(
-    task: launchers.Task,
-    options: Options,
-    request: Request,
-    show: Callable[[Report], None],
-    then: Optional["Sequel"] = None,
-) -> bool:
-    if not task.run and not options.shared_dir:
-        raise NodesError(
-            "This launcher gives the run no name, so two runs could mix.",
-            "Give --shared-dir a directory that only this run uses.",
-        )
-    from .nodes.meeting import Meeting
-    from .nodes.run import run
-
-    meeting = Meeting(Path(os.path.abspath(options.shared_dir or os.curdir)), task)
-    return run(meeting, request, show, then)
-
-
-def _check(options: Options, request: Request) -> bool:
-    if task := _task(options, request):
-        return _run_as(task, options, request, lambda report: _show(report, options.json))
-    report = _this_node(options, request)
-    _show(report, options.json)
-    return report.ok
-
-
-def _bench(options: Options, request: Request) -> bool:
-    from .bench import command, output, rounds
-
-    wishes = rounds.Wishes(options.tries, options.rounds, options.memory, _show_progress)
-    bench = command.Benchmark(request, wishes)
-
-    def show(report: Report) -> None:
-        bench.plot(report, options.plot)
-        if report.ok and not bench.results:
-            message, remedy = "Task 0 did not finish it.", "Look for a crash there."
-            report.add(Finding("bench", FAIL, message, remedy))
-        _show(report, options.json, bench=asdict(bench.results) if bench.results else None)
-        if bench.results and not options.json:
-            _print("\n" + output.table(bench.results))
-
-    if task := _task(options, request):
-        return _run_as(task, options, request, show, bench.in_a_run)
-    report = _this_node(options, request)
-    if report.ok:
-        bench.on_this_node(report)
-    show(report)
-    return report.ok
+def _check(options: Options, deadline: float) -> bool:
+    environ, purpose = os.environ, FOR_DASK if options.command == "dask" else FOR_JOBS
+    # Several workers would each start MPI as this one task.
+    for_workers = launchers.outside_the_run(environ) if options.first_imports else environ
+    purpose = FOR_BUILD if options.no_transfer else purpose
+    request = Request(
+        options.bindings, purpose, deadline, environ, for_workers, options.first_imports
+    )
+    mailbox, blank = Mailbox(), RunFacts([], options.demands)
+    if not (options.local or options.no_transfer):
+        if options.command != "dask" and (task := launchers.current_task(environ)):
+            mailbox = SharedMailbox(options.shared_dir, task)
+        else:
+            blank.solitude = _solitude(options, environ)
+    return run.run(
+        mailbox, request, blank, functools.partial(_conclude, options), _sequel(options)
+    )
 
 
 def _interrupt(*_: object) -> None:
@@ -174,26 +137,22 @@ def _stopped_by(error: Exception) -> Finding:
 
 def _run(options: Options, started: float) -> bool:
     deadline = started + options.timeout - min(LONGEST_OVERHEAD, options.timeout * OVERHEAD_SHARE)
-    request = Request(
-        options.bindings, options.demands, deadline, os.environ, options.first_imports
-    )
     for number in ENDING_SIGNALS:
         # As under nohup.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     try:
-        return {None: _check, "bench": _bench, "dask": _dask}[options.command](options, request)
+        return _check(options, deadline)
     except Exception as error:
-        report = Report()
-        report.add(_stopped_by(error))
-        _show(report, options.json)
-        return False
+        return _show(options, RunFacts([TaskFacts()]), checks.Verdict([_stopped_by(error)], [[]]))
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
     started = time.monotonic()
     if sys.stdout is None:
         sys.exit("ucx-py-check: standard output is closed. Send it to /dev/null instead.")
+    # A path may hold any bytes, whatever the locale is.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return 0 if _run(parse(argv), started) else 1
     except (Interrupted, KeyboardInterrupt):

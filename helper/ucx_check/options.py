@@ -8,15 +8,16 @@ import sys
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence, Union
 
-from . import __version__, rates, transports
+from . import __version__
 from .bindings import BINDINGS, UCX_PY, Binding
-from .facts import Demands
-from .protocol import CUDA, HOST, MEMORIES
+from .facts import rates, transports
+from .facts.link import CUDA, HOST, MEMORIES
+from .facts.run import Demands
 
 LONGEST_TIMEOUT = 86400
 DEFAULT_ROUNDS, MOST_ROUNDS = 8, 1000
 # On a GPU, each sample starts CUDA anew.
-CHECK_TIMEOUT, BENCH_TIMEOUT, GPU_BENCH_TIMEOUT = 60.0, 57.0, 240.0
+CHECK_TIMEOUT, BENCH_TIMEOUT, GPU_BENCH_TIMEOUT = 60.0, 90.0, 240.0
 DASK_PORT = ":8786"
 PLOT_FILE = "ucx-py-bench.png"
 
@@ -146,16 +147,6 @@ def _parser() -> argparse.ArgumentParser:
         help="fail unless the data takes this transport, such as ib, rc or shm; or cuda_ipc, "
         "for GPU memory",
     )
-    # Scripts may have these from when they stood for no other option.
-    shortened = ["--require-"[:length] for length in range(4, 11)]
-    add(
-        *shortened,
-        dest="require_transport",
-        type=transport_names,
-        action="extend",
-        help=argparse.SUPPRESS,
-    )
-    add("--s", dest="shared_dir", type=path, help=argparse.SUPPRESS)
     add("--require-gpu", action="store_true", help="fail unless data moves from GPU memory")
     add(
         "--min-bandwidth",

@@ -1,173 +1,102 @@
-"""What the check found, as JSON and as text."""
+"""The facts and their findings, as JSON and as text. It is made last, and never read back."""
 
-from dataclasses import dataclass, field
-from typing import Dict, Iterable, List, Optional, Union
+from dataclasses import asdict
+from typing import Any, Dict, List, Optional, Sequence
 
-from .protocol import CUDA, CudaDevices
-from .record import BuiltUcx
+from .checks import Verdict
+from .checks.finding import FAIL, WARN, Finding, has_failed
+from .facts.node import NodeFacts
+from .facts.run import RunFacts, Survey
 
-OK, UNKNOWN, WARN, FAIL = "ok", "unknown", "warn", "fail"
 NAME_WIDTH, VERDICT_WIDTH = 15, 9
-MOST_NAMES = 8
-# Why a GPU that works may refuse a process, in the driver's words.
-BUSY, FULL = "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_OUT_OF_MEMORY"
+
+Document = Dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    verdict: str
-    message: str
-    remedy: Optional[str] = None
+def _plain(facts: Any) -> Optional[Document]:
+    return None if facts is None else asdict(facts)
 
 
-@dataclass
-class Transfer:
-    address: str
-    bytes: int
-    tcp_bytes: Optional[int]
-    # None if it cannot be told.
-    transports: Optional[List[str]]
-    # The version of the binding's headers, if UCX warned that they are newer than itself.
-    newer_headers: Optional[str]
-    # What the check had to set for it.
-    settings: Dict[str, str] = field(default_factory=dict)
-    # UCX's, in the process that sent.
-    warnings: List[str] = field(default_factory=list)
+def _texts(findings: Sequence[Finding], verdict: str) -> List[str]:
+    chosen = (found for found in findings if found.verdict == verdict)
+    return ["\n".join(filter(None, [found.message, found.remedy])) for found in chosen]
 
 
-@dataclass
-class PeerTransfer(Transfer):
-    peer: str = ""
+def _of_findings(findings: Sequence[Finding]) -> Document:
+    return {
+        "ok": not has_failed(findings),
+        "findings": [asdict(found) for found in findings],
+        "problems": _texts(findings, FAIL),
+        "notes": _texts(findings, WARN),
+    }
 
 
-@dataclass
-class Speed:
-    # One way, in seconds.
-    latency: float
-    # In bytes a second.
-    to_peer: float
-    from_peer: float
-    tries: int = 1
+def _of_node(node: NodeFacts) -> Document:
+    loaded, ucx, record = node.loaded, node.ucx, node.record
+    return {
+        "host": node.host,
+        "binding": node.module,
+        "binding_version": loaded and loaded.version,
+        "binding_path": loaded and loaded.path,
+        "binding_settings": loaded.settings if loaded else {},
+        "built_against": record and asdict(record.ucx),
+        "variants": (record and record.variants) or None,
+        "ucx_version": loaded and loaded.ucx_version,
+        "libraries": [library.path for library in loaded.libraries] if loaded else [],
+        "default_address": loaded and loaded.address,
+        "environment": node.environment,
+        "config_files": node.config_files,
+        "transports_built": ucx and ucx.built,
+        "transports_usable": ucx and ucx.usable,
+        "thread_support": ucx and ucx.thread_support,
+        "ucx_info": ucx and ucx.ucx_info,
+        "rdma_ports": node.rdma_ports,
+        "port_rates": node.port_rates,
+        "gpus": node.gpu_names,
+        "pynvml": node.nvml.pynvml_files if node.nvml else [],
+        "cuda": _plain(node.cuda),
+    }
 
 
-@dataclass
-class LinkSpeed:
-    sender: str
-    peer: str
-    transports: Optional[List[str]] = None
-    # As the slower of its two ports states it.
-    port_bytes_per_second: Optional[float] = None
-    # Of its slower direction. None, as is `speed`, if it was not timed.
-    bytes_per_second: Optional[float] = None
-    speed: Optional[Speed] = None
-    error: Optional[str] = None
-
-    def record(self, speed: Optional[Speed], error: Optional[str] = None) -> None:
-        self.error = error
-        if speed:
-            self.speed, self.bytes_per_second = speed, min(speed.to_peer, speed.from_peer)
-
-
-@dataclass
-class GpuEcho:
-    """From GPU memory. Within a node, the peer is the sender."""
-
-    sender: str
-    peer: str
-    error: Optional[str] = None
-    peer_memory: str = CUDA
-    bytes: int = 0
-    # Of the largest message. None if it cannot be told.
-    route: Optional[str] = None
-    transports: Optional[List[str]] = None
-    # One way, for a message of `timed_bytes`.
-    seconds: Optional[float] = None
-    timed_bytes: int = 0
-    # What the check had to set for it, and the error without that.
-    settings: Dict[str, str] = field(default_factory=dict)
-    uncured: Optional[str] = None
-    # The user's variables without which it took a direct route, and its rate then.
-    culprits: List[str] = field(default_factory=list)
-    cured_bytes_per_second: Optional[float] = None
-
-    def hindrance(self) -> Optional[str]:
-        return next((cause for cause in (BUSY, FULL) if cause in (self.error or "")), None)
+def _of_task(facts: RunFacts, rank: int, findings: Sequence[Finding]) -> Document:
+    task, following = facts.link_from(rank)
+    moved = task.echo and (task.echo.transfer or (task.echo.cure and task.echo.cure.transfer))
+    transfer = _plain(moved)
+    if transfer and len(facts.tasks) > 1:
+        transfer["peer"] = following.host
+    return {
+        **_of_findings(findings),
+        **_of_node(task.node or NodeFacts("ucp", task.host or "")),
+        **({} if task.node else {"ok": False}),
+        "transfer": transfer,
+        "gpu_echoes": [asdict(echo) for echo in facts.gpu_echoes_of(rank)],
+        "links": [],
+        "nodes": None,
+    }
 
 
-@dataclass
-class Report:
-    """Its fields are the keys of --json."""
-
-    ok: bool = True
-    host: str = ""
-    binding: str = "ucp"
-    binding_version: Optional[str] = None
-    binding_path: Optional[str] = None
-    built_against: Optional[BuiltUcx] = None
-    ucx_version: Optional[str] = None
-    libraries: List[str] = field(default_factory=list)
-    environment: Dict[str, str] = field(default_factory=dict)
-    transports_built: Optional[List[str]] = None
-    transports_usable: Optional[List[str]] = None
-    rdma_ports: Dict[str, str] = field(default_factory=dict)
-    thread_support: Optional[bool] = None
-    gpus: Optional[List[str]] = None
-    pynvml: List[str] = field(default_factory=list)
-    transfer: Optional[Transfer] = None
-    findings: List[Finding] = field(default_factory=list)
-    problems: List[str] = field(default_factory=list)
-    notes: List[str] = field(default_factory=list)
-    nodes: Optional[List["TaskReport"]] = None
-    variants: Optional[Dict[str, Union[bool, str]]] = None
-    default_address: Optional[str] = None
-    config_files: Dict[str, Dict[str, str]] = field(default_factory=dict)
-    ucx_info: Optional[str] = None
-    binding_settings: Dict[str, str] = field(default_factory=dict)
-    port_rates: Dict[str, float] = field(default_factory=dict)
-    links: List[LinkSpeed] = field(default_factory=list)
-    cuda: Optional[CudaDevices] = None
-    gpu_echoes: List[GpuEcho] = field(default_factory=list)
-
-    def file_settings(self) -> Dict[str, str]:
-        """Those of the ucx.conf files that no variable overrides."""
-        merged = {k: v for settings in self.config_files.values() for k, v in settings.items()}
-        variables = {*self.environment, *self.binding_settings}
-        return {name: value for name, value in merged.items() if name not in variables}
-
-    def add(self, *findings: Finding) -> None:
-        for found in findings:
-            self.findings.append(found)
-            text = "\n".join(filter(None, [found.message, found.remedy]))
-            if found.verdict == FAIL:
-                self.ok = False
-                self.problems.append(text)
-            elif found.verdict == WARN:
-                self.notes.append(text)
+def document(facts: RunFacts, verdict: Verdict, command: Optional[str]) -> Document:
+    """The keys of --json. Those that do not cover the run are the first task's."""
+    tasks = [_of_task(facts, rank, findings) for rank, findings in enumerate(verdict.of_tasks)]
+    first = next((own for own, task in zip(tasks, facts.tasks) if task.node), tasks[0])
+    survey = facts.survey or Survey()
+    whole = {**first, **_of_findings(verdict.findings), "links": list(map(asdict, survey.links))}
+    if len(tasks) > 1:
+        whole["nodes"] = [{**task, "task": rank} for rank, task in enumerate(tasks)]
+    if command:
+        whole[command] = _plain(survey.dask or (survey.bench and survey.bench.results))
+    return whole
 
 
-@dataclass
-class TaskReport(Report):
-    task: int = 0
-
-
-def names(items: Iterable[object], most: Optional[int] = None) -> str:
-    """Each once, for a message."""
-    unique = list(dict.fromkeys(map(str, items)))
-    shown = unique[:most]
-    more = len(unique) - len(shown)
-    return f"{', '.join(shown)} and {more} more" if more else ", ".join(shown)
-
-
-def render(report: Report) -> str:
+def text(facts: RunFacts, verdict: Verdict) -> str:
     indent = "\n" + " " * (NAME_WIDTH + VERDICT_WIDTH)
     lines = []
     # Failures come last, since Spack 1.2 shows only the end of a build's log.
-    for found in sorted(report.findings, key=lambda found: found.verdict == FAIL):
-        text = found.message + (f"\n-> {found.remedy}" if found.remedy else "")
+    for found in sorted(verdict.findings, key=lambda found: found.verdict == FAIL):
+        words = found.message + (f"\n-> {found.remedy}" if found.remedy else "")
         label = f"{found.name:{NAME_WIDTH}}{found.verdict:{VERDICT_WIDTH}}"
-        lines.append(label + text.replace("\n", indent))
+        lines.append(label + words.replace("\n", indent))
     # On several nodes, the findings carry the names.
-    if report.host and report.nodes is None:
-        lines.append(f"{'host':{NAME_WIDTH}}{report.host}")
-    return "\n".join([*lines, f"{'result':{NAME_WIDTH}}{'OK' if report.ok else 'FAILED'}"])
+    if len(facts.tasks) == 1 and facts.hosts:
+        lines.append(f"{'host':{NAME_WIDTH}}{facts.hosts[0]}")
+    return "\n".join([*lines, f"{'result':{NAME_WIDTH}}{'OK' if verdict.passed else 'FAILED'}"])

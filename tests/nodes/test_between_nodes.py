@@ -64,31 +64,45 @@ moves.Leader.time = noisy"""
     assert report["ok"] and all(link["speed"]["tries"] > 1 for link in report["links"])
 
 
-def test_a_link_that_hangs_is_raised_and_the_others_are_timed(srun, binding, tmp_path):
+def test_a_link_that_hangs_fails_and_the_others_are_timed(srun, binding, tmp_path):
     code = """
 import asyncio
 from ucx_check.worker import moves
 if socket.gethostname() == "node2":
     moves.Follower._take = lambda *_: asyncio.sleep(600)"""
-    report = srun(options="-N3", environ=binding.altered_check(tmp_path, code))
-    assert "broke down while it was timed:\n  node1 to node2: no answer" in report["notes"][-1]
+    report = srun(options="-N3", environ=binding.altered_check(tmp_path, code), status=1)
+    assert "broke down while it was timed:\n  node1 to node2: no answer" in report["problems"][-1]
     assert [bool(rate) for rate in rates(report).values()] == [False, True, True]
 
 
+@pytest.mark.parametrize(
+    "node, problem",
+    [
+        ("node2", "node2 (task 1) joined, but did not finish"),
+        ("node1", "node1 (task 0) did not finish timing the links"),
+    ],
+)
 def test_a_task_that_dies_while_the_links_are_timed_fails_the_run(
-    cluster, shared, binding, tmp_path
+    cluster, shared, binding, tmp_path, node, problem
 ):
-    code = """
+    code = f"""
 from ucx_check.worker import moves
-if socket.gethostname() == "node2":
+if socket.gethostname() == "{node}":
     moves.Leader.time = lambda *_: os.kill(os.getppid(), 9)"""
     environ = binding.env(binding.altered_check(tmp_path, code))
-    command = [binding.command, "--json", "--timeout=20"]
-    result = cluster.launch(3, *command, cwd=shared, environ=environ, status=1)
+    command = [binding.command, "--json", "--timeout=15"]
+    result = cluster.launch(3, *command, cwd=shared, environ=environ, status=None)
     problems = json.loads(result.stdout)["problems"]
-    assert [text.partition(".")[0] for text in problems] == [
-        "node2 (task 1) joined, but did not finish"
-    ]
+    assert result.returncode and [text.partition(".")[0] for text in problems] == [problem]
+
+
+def test_a_binding_that_crashes_on_a_large_message_fails_the_run(srun, binding, tmp_path):
+    code = """
+from ucx_check.worker import moves
+honest = moves.Leader._stream
+moves.Leader._stream = lambda self, o: os.abort() if o.size > 2 << 20 else honest(self, o)"""
+    (problem,) = srun(environ=binding.altered_check(tmp_path, code), status=1)["problems"]
+    assert "A link broke down while it was timed" in problem and "crashed (Aborted)" in problem
 
 
 def test_bench_has_gpu_memory_at_both_ends_though_each_gpu_serves_one_process(

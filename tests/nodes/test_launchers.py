@@ -13,7 +13,7 @@ from support import downloads
 from support.bindings import findings
 from support.cluster import NODES
 from support.commands import isolated, lacking, wait_until
-from ucx_check.nodes import launchers
+from ucx_check.cluster import launchers
 
 TIMEOUT = "--timeout=12"
 
@@ -135,6 +135,7 @@ def test_an_address_that_both_nodes_have_is_named_with_its_cure(srun):
     script = with_interface("198.51.100.1/24")
     text = problems(srun(script=script))
     assert "Both nodes have 198.51.100.1" in text and "through 198.51.100.1" not in text
+    assert "Set UCX_NET_DEVICES=eth0 on both nodes. With that, data moves." in text
     assert srun(script=script, environ={"UCX_NET_DEVICES": "eth0"})["ok"]
 
 
@@ -265,7 +266,7 @@ if socket.gethostname() == "node2":
 def test_a_task_that_stalls_still_learns_of_the_pass(srun):
     script = """
         [ $SLURM_PROCID = 2 ] || exec "$@"
-        "$@" & until [ -e .ucx*/outcome.2 ]; do sleep 0.01; done
+        "$@" & until [ -e .ucx*/echo.2 ]; do sleep 0.01; done
         kill -STOP $!; sleep 5; kill -CONT $!; wait $!"""
     assert srun(options="-N3", script=script)["ok"]
 
@@ -288,16 +289,11 @@ def test_what_a_killed_run_left_is_not_taken_for_this_ones(binding, tmp_path):
 
 
 @pytest.mark.parametrize("node", ["node1", "node2"])
-def test_a_node_with_the_released_check_takes_part(srun, first_release, node):
-    """The first node writes the report, so each release reads the other's notes once."""
-    older = (
-        f"PYTHONPATH=$PYTHONPATH:{first_release}/helper exec {sys.executable} -m ucx_check --json"
-    )
-    report = srun(script=f'[ $(hostname) = {node} ] && {older}; exec "$@"')
-    assert report["ok"] and links(report) == [("node1", "node2"), ("node2", "node1")]
-    recorded = {each["host"]: bool(each["built_against"]) for each in report["nodes"]}
-    assert recorded == {"node1": node != "node1", "node2": node != "node2"}
-    assert findings(report, "links").startswith("unknown: not timed") == (node == "node2")
+def test_a_node_with_another_release_gets_one_clear_failure(srun, released, node):
+    older = f"PYTHONPATH=$PYTHONPATH:{released}/helper exec {sys.executable} -m ucx_check --json"
+    report = srun(script=f'[ $(hostname) = {node} ] && {older}; exec "$@"', status=1)
+    (problem,) = report["problems"]
+    assert problem.startswith(f"{node} runs another release of the check")
 
 
 @pytest.mark.slow
@@ -327,10 +323,16 @@ def test_tasks_meet_by_a_launchers_documented_variables(cluster, shared, binding
     assert report["ok"] and links(report) == [("node1", "node2"), ("node2", "node1")]
 
 
-@pytest.mark.parametrize("sign", ["PALS_RANKID", "JSM_NAMESPACE_RANK"])
+@pytest.mark.parametrize("sign", ["PALS_RANKID", "JSM_NAMESPACE_RANK", "PBS_NODENUM"])
 def test_under_a_launcher_that_cannot_be_joined_each_task_says_so(binding, sign):
     found = findings(binding.report(environ={sign: 1, "PALS_APID": 7}), "nodes")
     assert found.startswith(f"warn: Only this node was checked. {sign} is set")
+
+
+def test_there_a_requirement_fails_since_no_link_was_examined(binding):
+    environ = {"PALS_RANKID": 1, "PALS_APID": 7}
+    report = binding.report("--require-transport=tcp", environ=environ, status=1)
+    assert "no link between nodes was held to what you require" in problems(report)
 
 
 def test_unequal_mtus_are_named_and_setting_them_alike_cures_it(srun):

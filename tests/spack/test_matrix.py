@@ -8,7 +8,6 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-import results
 import ucx_paths
 import yaml
 from support import downloads
@@ -64,33 +63,6 @@ def test_the_cells_are_each_era_on_its_oldest_and_newest_ucx_and_python(bare):
     for release, oldest in ERAS.items():
         expected += itertools.product([release], variants, pythons, [oldest, "1.17:"])
     assert sorted(cells) == sorted(expected)
-
-
-def test_the_support_table_has_every_cell_and_no_other(bare):
-    rows = re.findall(
-        r"(?m)^\| (0\.\S+) \| \S+ \| \S+ \|(.*)", (CHECKOUT / "docs/versions.md").read_text()
-    )
-    documented = [release for release, marks in rows for mark in marks.split("|") if mark.strip()]
-    assert sorted(documented) == sorted(re.findall(r"(?m)^py-\S+?@([\d.]+)", bare("list").stdout))
-
-
-def test_the_support_table_is_written_only_from_a_solve_of_every_cell(bare):
-    checkout = copy_checkout(bare.directory / "checkout")
-    page, junit = checkout / "docs/versions.md", checkout / "junit.xml"
-    before, cells = page.read_text(), bare("list").stdout.splitlines()
-
-    def write(cells, status):
-        solves = [results.Result(cell, "solve", results.FAILED, "", 1, {}) for cell in cells]
-        results.write_junit(solves, "Spack", junit)
-        script = checkout / "ci/support_table.py"
-        return isolated(sys.executable, script, junit, env=bare.environ, status=status)
-
-    assert cells[0] in write(cells[1:], status=1).stderr and page.read_text() == before
-    # A run of one binding's cells rewrites that one's table alone.
-    write([cell for cell in cells if cell.startswith("py-ucxx")], status=0)
-    assert page.read_text().count("does not solve") == 10
-    write(cells, status=0)
-    assert page.read_text().count("does not solve") == len(cells)
 
 
 def test_shards_share_out_every_release(bare):
@@ -160,7 +132,6 @@ def test_the_audit_fails_when_spack_has_a_python_above_the_recipes_cap(site):
 
 @pytest.mark.sweep
 def test_the_cells_whose_ucx_is_on_conda_forge_are_built(site):
-    """Its results are the builds of the support table."""
     site.require_old_python()
     externals = []
     for version in ("1.22.0", "1.18.0", "1.15.0", "1.9.0"):
@@ -173,7 +144,6 @@ def test_the_cells_whose_ucx_is_on_conda_forge_are_built(site):
     cells = ("+rdma~cuda ^ucx@1.17:", "~rdma ^ucx@1.9.0", "~rdma ^ucx@1.15.0")
     runner(*(f"--cell=py-ucx-py{cell} ^python@3.11:" for cell in cells))
     assert set(runner.outcomes().values()) == {"passed"}
-    shutil.copy(runner.work_dir / "junit.xml", downloads.WORK / "stand-in-builds.xml")
 
 
 def ucxx_runner(site, *versions):
@@ -195,10 +165,9 @@ def test_a_cell_of_ucxx_passes_every_stage(site):
 
 @pytest.mark.sweep
 def test_the_cells_of_ucxx_are_built_on_conda_forge(site):
-    """Its results are the builds of the support table."""
     runner = ucxx_runner(site, "1.22.0", "1.18.0")
     runner("verify", "check", "--cell=py-ucxx")
-    shutil.copy(runner.work_dir / "junit.xml", downloads.WORK / "ucxx-builds.xml")
+    assert set(runner.outcomes().values()) == {"passed"}
 
 
 @pytest.mark.sweep

@@ -149,15 +149,13 @@ def test_a_misdeclared_external_stops_the_install(site):
     assert f"on disk:       ucx@{NEW}" in output and "install `py-ucxx~rdma`" in output
 
 
-def test_a_host_with_an_older_glibc_is_refused_before_the_install(site, wheel_external):
+def test_a_host_with_an_older_glibc_is_refused_and_told_what_the_wheels_need(site, wheel_external):
     environment = site.with_own_store().ucxx("py-ucxx ~rdma", ucx=wheel_external)
     environment.install("--only=dependencies")
     (site_packages,) = environment.prefix("python-venv").glob("lib/python*/site-packages")
-    (site_packages / "old.pth").write_text(
-        "import platform; platform.libc_ver = lambda: ('glibc', '2.17')"
-    )
+    (site_packages / "old.pth").write_text("import os; os.confstr = lambda name: 'glibc 2.17'")
     output = " ".join(environment.failed_install().split())
-    assert re.search(r"\.whl does not suit this host: it needs glibc 2.2., but .* 2.17", output)
+    assert "They need CPython 3.11" in output and "install py-ucx-py instead" in output
 
 
 def test_each_architecture_flavour_and_python_gets_its_own_wheels(site):

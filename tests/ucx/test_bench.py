@@ -10,8 +10,8 @@ from support.bindings import Binding, findings
 from support.commands import BARE_ENV, isolated, lacking, run
 from support.probes import NEW, mock_gpus
 from ucx_check.bench import output as bench_output
-from ucx_check.bench.results import Bench
-from ucx_check.protocol import decode
+from ucx_check.facts.bench import Bench
+from ucx_check.facts.codec import decode
 
 AMPLE = "--timeout=250"
 
@@ -28,7 +28,7 @@ def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path)
     bench = json.loads(result.stdout)["bench"]
     rows = {row["name"]: row for row in bench["results"]}
     modes = ["futures", "blocking", "polling"]
-    names = ["default", "shm", *modes, *(f"shm+{mode}" for mode in modes), "shm+blocking+eager"]
+    names = ["default", "shm", *modes, *(f"shm+{mode}" for mode in modes)]
     assert list(rows) == [*names, "ucx_perftest"]
     steps = [line.split()[-1] for line in result.stderr.splitlines() if line.startswith("round")]
     assert [step for step in steps if step in names] == names + names[::-1] + names

@@ -72,8 +72,8 @@ def test_the_users_own_setting_is_not_overridden(binding):
 
 def test_the_address_of_the_device_that_ucx_is_told_to_use_comes_first(binding):
     script = 'PATH=$PATH:/sbin ip address add 198.51.100.1/24 dev peer0 && exec "$@"'
-    code = "from ucx_check.addresses import own_addresses as own\n"
-    code += "print(own('eth0')[0], own('peer0')[0])"
+    code = "from ucx_check.node.addresses import interfaces\n"
+    code += "print(interfaces('eth0')[0].address, interfaces('peer0')[0].address)"
     result = isolated(
         "sh", "-c", script, "sh", sys.executable, "-c", code, env=BARE_ENV, cwd=HELPER
     )

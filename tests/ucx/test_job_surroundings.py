@@ -309,7 +309,8 @@ def test_the_address_of_the_adapter_that_ucx_is_told_to_use_comes_first(tmp_path
         (tmp_path / f"infiniband/mlx5_1/device/net/ib{port}/dev_port").write_text(f"{port - 1}\n")
         setup += f"ip link add ib{port} up type veth peer name p{port}; ip link set p{port} up\n"
         setup += f"ip address add 198.51.100.{port}/32 dev ib{port}\n"
-    code = f"from ucx_check.addresses import own_addresses; print(own_addresses({devices!r})[0])"
+    code = "from ucx_check.node.addresses import interfaces\n"
+    code += f"print(next(each.address for each in interfaces({devices!r}) if each.address))"
     command = after(setup + "sleep 1.1", *with_mount(tmp_path, "/sys/class", sys.executable))
     assert isolated(*command, "-c", code, env=BARE_ENV, cwd=HELPER).stdout == first + "\n"
 

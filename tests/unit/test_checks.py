@@ -1,6 +1,7 @@
 """The diagnoses of one node, on facts alone."""
 
 import ast
+import json
 import re
 from dataclasses import asdict, replace
 
@@ -8,15 +9,26 @@ import pytest
 from support.bindings import line_of
 from support.commands import HELPER
 from ucx_check import checks
-from ucx_check.addresses import Interface
-from ucx_check.bindings import LEAVE_WHEEL, UCX_PY, UCXX
+from ucx_check.bindings import LEAVE_WHEEL
 from ucx_check.checks import dask
-from ucx_check.dask.messages import Stack
-from ucx_check.facts import Facts, Library, Loaded, Nvml, OtherUcx, Ucx
-from ucx_check.libraries import UCX_LIBRARIES
-from ucx_check.protocol import Gpus
-from ucx_check.record import BuiltUcx, Record
-from ucx_check.report import Report
+from ucx_check.facts.codec import decode
+from ucx_check.facts.dask import Stack
+from ucx_check.facts.node import (
+    FOR_BUILD,
+    FOR_DASK,
+    UCX_LIBRARIES,
+    BuiltUcx,
+    Gpus,
+    Interface,
+    Library,
+    Loaded,
+    NodeFacts,
+    Nvml,
+    OtherPython,
+    OtherUcx,
+    Record,
+    Ucx,
+)
 
 SITE, OTHER, WHEEL = "/site/ucx/lib", "/other/lib", "/venv/libucx/lib"
 RECORD = Record(
@@ -41,10 +53,10 @@ def ucx(**more):
 
 
 IB0, DOCKER = Interface("ib0", "10.0.0.1"), Interface("docker0", "172.17.0.1")
-HEALTHY = Facts(
-    UCX_PY,
-    asked=[UCX_PY, UCXX],
-    installed=[UCX_PY],
+HEALTHY = NodeFacts(
+    "ucp",
+    asked=["ucp", "ucxx"],
+    installed=["ucp"],
     rdma_ports={"mlx5_0:1": "ACTIVE"},
     interfaces=[IB0],
     python="/store/bin/python3",
@@ -57,18 +69,18 @@ HEALTHY = Facts(
 
 def raised(**changes):
     """What is not ok on a healthy node with these changes, a line each."""
-    found = checks.judge(replace(HEALTHY, **changes))
+    found = checks.judge_node(replace(HEALTHY, **changes))
     return [f"{f.name} {line_of(**asdict(f))}" for f in found if f.verdict != "ok"]
 
 
 def message(name, **changes):
-    (found,) = (f for f in checks.judge(replace(HEALTHY, **changes)) if f.name == name)
+    (found,) = (f for f in checks.judge_node(replace(HEALTHY, **changes)) if f.name == name)
     assert found.verdict == "ok"
     return found.message
 
 
 def test_a_healthy_node_raises_nothing():
-    found = checks.judge(HEALTHY)
+    found = checks.judge_node(HEALTHY)
     names = "binding, libraries, built with, usable here, rdma, threads, address, gpus, pynvml"
     assert [(f.name, f.verdict) for f in found] == [(name, "ok") for name in names.split(", ")]
     assert message("gpus") == "2 x H200"
@@ -82,6 +94,10 @@ EFA = ucx(usable=["srd/rdmap0s6:1", "cuda_ipc/cuda"])
 NOT_THERE = "cannot open shared object file: No such file or directory"
 OLD_VERBS = "/lib/libibverbs.so.1: version `IBVERBS_1.16' not found (required by /libuct_ib.so.0)"
 NO_HARDWARE = {"rdma_ports": {}, "nvml": Nvml(["/p.py"], Gpus([], False))}
+NO_PYTHON = {
+    "other_pythons": [OtherPython("python", "/usr/bin/python", None)],
+    "has_own_python": False,
+}
 FAULTS = {
     "binding fail: Cannot import ucp: boom -> Load the package first .* Nor is ucxx installed.$": {
         **NOT_IMPORTED,
@@ -90,17 +106,17 @@ FAULTS = {
     r"binding fail: Cannot import ucp: boom -> Load the package first .*\)\.$": {
         **NOT_IMPORTED,
         "installed": [],
-        "asked": [UCX_PY],
+        "asked": ["ucp"],
     },
     "binding fail: Cannot import ucp.* To check UCXX instead, give --binding ucxx.$": {
         **NOT_IMPORTED,
-        "installed": [UCX_PY, UCXX],
+        "installed": ["ucp", "ucxx"],
     },
     "binding fail: Cannot import ucp.* LD_LIBRARY_PATH.$": NOT_IMPORTED,
     "binding fail: .* -> On a slow file system": {**NOT_IMPORTED, "out_of_time": True},
     "binding fail: py-ucx-py is loaded, but its ucp .* --binding ucxx": {
-        "binding": UCXX,
-        "lost": [UCX_PY],
+        "module": "ucxx",
+        "lost": ["ucp"],
     },
     "binding fail: `import ucp` gives .* not the one in /store/ucp": {
         "loaded": loaded(is_recorded=False)
@@ -132,7 +148,7 @@ FAULTS = {
         "loaded": loaded(WHEEL),
     },
     f"libraries warn: .* libucx wheel.* {LEAVE_WHEEL}=1": {
-        "binding": UCXX,
+        "module": "ucxx",
         "record": None,
         "loaded": loaded(WHEEL),
     },
@@ -160,7 +176,7 @@ FAULTS = {
         "config_files": {"/a/ucx.conf": {"UCX_TLS": "rc"}, "/b/ucx.conf": {"UCX_TLS": "tcp"}},
     },
     "efa warn: .* Set UCXPY_NON_BLOCKING_MODE=1": {"ucx": EFA},
-    "efa warn: UCXX needs .* ud or TCP": {"ucx": EFA, "binding": UCXX},
+    "efa warn: UCXX needs .* ud or TCP": {"ucx": EFA, "module": "ucxx"},
     "threads unknown: cannot tell": {"ucx": ucx(thread_support=None)},
     "plug-ins warn: UCX cannot load libuct_cuda: libcuda.so.1.* Install libcuda.so.1": {
         "ucx": ucx(plugin_errors={"libuct_cuda": f"libcuda.so.1: {NOT_THERE}"})
@@ -173,9 +189,30 @@ FAULTS = {
             RECORD, ucx=BuiltUcx("1.19.0", "/", ["verbs", "rdmacm", "thread_multiple"])
         )
     },
-    "address warn: get_address.. gives 172.17.0.1, of docker0.* UCXPY_IFNAME=ib0": {
+    "address fail: get_address.. gives 172.17.0.1, of docker0.* UCXPY_IFNAME=ib0": {
         "interfaces": [DOCKER, IB0],
         "loaded": loaded(address=DOCKER.address),
+    },
+    "address warn: get_address.. fails: no such device -> Set UCXPY_IFNAME=ib0": {
+        "loaded": loaded(address=None, address_error="no such device"),
+        "purpose": FOR_DASK,
+    },
+    "devices warn: br0 is a bridge, which UCX skips.* UCX_TCP_BRIDGE_ENABLE=y": {
+        **NO_HARDWARE,
+        "interfaces": [Interface("br0", "10.0.0.1", is_bridge=True)],
+        "ucx": ucx(usable=["tcp/lo"]),
+    },
+    "limits warn: /dev/shm has 64 MiB free, which holds about 14 processes": {
+        "ucx": ucx(usable=[*ucx().usable, "posix/memory"]),
+        "shared_memory": 64 << 20,
+    },
+    "python fail: `python` is /usr/bin/python, .* `import ucp` fails": NO_PYTHON,
+    "python warn: `python` is /usr/bin/python, .* fails": {**NO_PYTHON, "purpose": FOR_BUILD},
+    "python warn: `python` is /usr/bin/python, but": {**NO_PYTHON, "has_own_python": True},
+    "python fail: .* `import ucp` gives /here/ucp.py": {"shadows": {"ucp": "/here/ucp.py"}},
+    "python warn: .* `import ssl` gives /here/ssl.py": {"shadows": {"ssl": "/here/ssl.py"}},
+    "dask settings warn: Dask's `multi-buffer` is on": {
+        "environment": {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
     },
     "other ucx warn: The MPI of /mpi/bin/mpirun is linked to another UCX, 1.15.0": {
         "other_ucxs": [OtherUcx(OTHER + "/libucp.so.0", "1.15.0", "/mpi/bin/mpirun")]
@@ -214,7 +251,9 @@ FAULTS = {
 
 @pytest.mark.parametrize("pattern", FAULTS)
 def test_a_fault_raises_its_own_finding_and_no_other(pattern):
-    (found,) = raised(**FAULTS[pattern])
+    facts = replace(HEALTHY, **FAULTS[pattern])
+    # As another node's facts arrive.
+    (found,) = raised(**vars(decode(NodeFacts, json.loads(json.dumps(asdict(facts))))))
     assert re.match(pattern, found, re.DOTALL), found
 
 
@@ -279,6 +318,6 @@ def test_no_module_but_bindings_holds_a_bindings_name():
 
 @pytest.mark.parametrize("tls, verdict", [("tcp,cuda_copy", "warn"), ("rc,tcp", "ok")])
 def test_dasks_settings_that_leave_rdma_idle_are_a_warning(tls, verdict):
-    report = Report(transports_usable=["tcp/ib0", "rc_mlx5/mlx5_0:1", "cuda_copy/cuda"])
-    (found,) = dask.settings(report, Stack("", "", "ucx", "", {"UCX_TLS": tls}, "ucx"))
+    node = replace(HEALTHY, ucx=ucx(usable=["tcp/ib0", "rc_mlx5/mlx5_0:1", "cuda_copy/cuda"]))
+    (found,) = dask.settings(node, Stack("", "", "ucx", "", {"UCX_TLS": tls}, "ucx"))
     assert found.verdict == verdict

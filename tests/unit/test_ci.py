@@ -1,11 +1,11 @@
 """The workflows, and what ci/matrix.py does with its results. No Spack is needed."""
 
 import sys
+from xml.etree import ElementTree
 
 import matrix
 import pytest
 import results
-import support_table
 import yaml
 from results import FAILED, PASSED, SKIPPED, Result
 from support import downloads
@@ -69,24 +69,6 @@ def test_a_run_that_skipped_all_that_was_asked_proves_nothing(asked, done, expec
 def test_junit_stays_well_formed_whatever_a_compiler_prints(tmp_path):
     done = [result("install", FAILED, message="See log\n\x1b[1;31m<error>\x1b[0m \x00&")]
     results.write_junit([*done, result("solve", PASSED, ucx="1.19.0")], "Spack", tmp_path / "j")
-    assert results.read_junit(tmp_path / "j") == [
-        result("install", FAILED),
-        result("solve", PASSED, ucx="1.19.0"),
-    ]
+    failed, passed = ElementTree.parse(tmp_path / "j").iter("testcase")
+    assert [child.tag for child in (*failed, *passed)] == ["failure", "properties"]
     assert "See log\n&lt;error&gt; &amp;" in (tmp_path / "j").read_text()
-
-
-def test_the_support_table_marks_what_was_built_and_on_what():
-    cells = [CELL.format(variant) for variant in ("+rdma", "~rdma", "+cuda", "+shm")]
-    solves = [result("solve", PASSED, cell, ucx="1.19.0", python="3.14.0") for cell in cells]
-    builds = [
-        result("check", PASSED, cells[0], binding="0.44.00", ucx="1.19.0"),
-        result("solve", PASSED, cells[1], ucx="1.20.1", python="3.11.9"),
-        result("check", PASSED, cells[1], binding="0.44.0+standin", ucx="1.20.1"),
-        result("verify", FAILED, cells[3]),
-        result("check", PASSED, cells[3], binding="0.44.00", ucx="1.19.0"),
-    ]
-    head, _, row = support_table.table(solves, builds).splitlines()
-    assert head == "| UCX-Py | UCX | Python | Default | `~rdma` | `+cuda` | `+shm` |"
-    marks = "**built** | **built** (stand-in, UCX 1.20.1, Python 3.11) | solves | **fails**"
-    assert row == f"| 0.44.0 | 1.19.0 | 3.14 | {marks} |"

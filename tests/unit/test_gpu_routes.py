@@ -4,12 +4,14 @@ from dataclasses import asdict, replace
 
 import pytest
 from support.bindings import line_of
-from ucx_check import checks, gpu_echo, transports
+from ucx_check import checks
 from ucx_check.bindings import UCXX
-from ucx_check.facts import Demands
-from ucx_check.protocol import CudaDevices
-from ucx_check.report import GpuEcho, Report
-from ucx_check.transfer import Terms
+from ucx_check.facts import transports
+from ucx_check.facts.link import GpuEcho
+from ucx_check.facts.node import BuiltUcx, CudaDevices, Gpus, NodeFacts, Nvml, Record, Ucx
+from ucx_check.facts.run import Demands
+from ucx_check.link import gpu_echo
+from ucx_check.link.transfer import Terms
 
 MIB = 1 << 20
 # Recorded on an H200, with UCX 1.22.
@@ -83,10 +85,14 @@ RDMA = {"rdma_ports": {"mlx5_0:1": "ACTIVE"}}
 GPU, ONLY_IPC = Demands(gpu=True), Demands(gpu=True, cuda_ipc=True)
 
 
-def judged(echo, demands=None, **fields):
-    usable = ["cuda_copy/cuda", "cuda_ipc/cuda"]
-    report = Report(binding="ucxx", transports_usable=usable, gpu_echoes=[echo] if echo else [])
-    found = checks.judge_gpu(replace(report, **fields), demands or Demands())
+CUDA_BUILD = Record("", BuiltUcx("1.22.0", "", []), {}, [], {"cuda": True})
+CRASH = GpuEcho("a", "a", "crashed")
+
+
+def judged(echo, demands=None, usable=("cuda_copy/cuda", "cuda_ipc/cuda"), gpus=None, **fields):
+    nvml = Nvml([], None if gpus is None else Gpus(gpus, True))
+    node = NodeFacts("ucxx", ucx=Ucx([], True, list(usable)), nvml=nvml, **fields)
+    found = checks.judge_gpu(node, [echo] if echo else [], demands or Demands())
     return "\n".join(line_of(**asdict(each)) for each in found)
 
 
@@ -99,7 +105,7 @@ def judged(echo, demands=None, **fields):
         (judged(COPY, GPU), "warn", "fell back"),
         (judged(COPY, ONLY_IPC), "fail", "not cuda_ipc. 8 MiB took"),
         (
-            judged(COPY, transports_usable=[], config_files={"/ucx.conf": {}}),
+            judged(COPY, usable=[], config_files={"/ucx.conf": {}}),
             "warn",
             "in /ucx.conf",
         ),
@@ -108,8 +114,15 @@ def judged(echo, demands=None, **fields):
         (judged(replace(COPY, peer="b"), Demands(["ib"], gpu=True)), "fail", "(tcp/ib0), not ib"),
         (judged(replace(IPC, route=None, transports=None)), "unknown", "does not tell"),
         (judged(replace(IPC, route=None, transports=None), ONLY_IPC), "fail", "UCX_PROTO_ENABLE"),
-        (judged(GpuEcho("a", "b", "crashed")), "warn", "No GPU memory moved to b: crashed"),
-        (judged(GpuEcho("a", "a", "crashed"), GPU, transports_usable=[]), "fail", "py-ucxx+cuda"),
+        (judged(GpuEcho("a", "b", "crashed")), "fail", "No GPU memory moved to b: crashed"),
+        (judged(CRASH, usable=[]), "warn", "py-ucxx+cuda"),
+        (judged(CRASH, usable=[], record=CUDA_BUILD), "fail", "crashed"),
+        (
+            judged(replace(CRASH, error="CUDA_ERROR_OUT_OF_MEMORY"), record=CUDA_BUILD),
+            "warn",
+            "full",
+        ),
+        (judged(GpuEcho("a", "a", "crashed"), GPU, usable=[]), "fail", "py-ucxx+cuda"),
         (judged(None, GPU), "fail", "A GPU is required"),
         (
             judged(None, cuda=CudaDevices([], failure="no libcuda"), gpus=["H200"]),

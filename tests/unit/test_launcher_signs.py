@@ -1,7 +1,7 @@
 """Signs of a launcher whose tasks the check cannot join."""
 
 import pytest
-from ucx_check.nodes import launchers
+from ucx_check.cluster import launchers
 
 ONE_TASK = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}
 
@@ -14,7 +14,10 @@ ONE_TASK = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}
         ({"PMIX_RANK": "0"}, "PMIX_RANK"),
         ({**ONE_TASK, "PMIX_RANK": "0"}, None),
         ({"FLUX_TASK_RANK": "0", "FLUX_JOB_SIZE": "1", "PMI_RANK": "0"}, None),
-        # A batch script.
+        ({"PBS_NODENUM": "1", "PBS_TASKNUM": "3"}, "PBS_NODENUM"),
+        ({"PBS_NODENUM": "0", "PBS_TASKNUM": "2"}, "PBS_NODENUM"),
+        # Batch scripts.
+        ({"PBS_NODENUM": "0", "PBS_TASKNUM": "1"}, None),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "2"}, None),
     ],
 )

@@ -6,12 +6,13 @@ from dataclasses import asdict
 
 import pytest
 from support.bindings import line_of
-from ucx_check import checks, gauge
-from ucx_check.nodes import survey
-from ucx_check.nodes.cues import Reply
-from ucx_check.nodes.notes import Door
-from ucx_check.protocol import PING, PUSH
-from ucx_check.report import LinkSpeed, Report, Speed, Transfer
+from ucx_check import checks
+from ucx_check.cluster import link_times
+from ucx_check.cluster.orders import Reply
+from ucx_check.facts.link import LinkSpeed, Speed, Transfer
+from ucx_check.facts.node import NodeFacts
+from ucx_check.link import timing
+from ucx_check.worker.protocol import PING, PUSH
 
 GBIT = 1e9 / 8
 
@@ -99,17 +100,18 @@ def test_the_slow_node_is_named_whichever_links_a_required_rate_fails():
     assert "n29 to n0: 1 MB/s" in raised(ring(*[1e9] * 29, 1e6), least=1e10)
 
 
-def test_a_link_that_breaks_while_it_is_timed_is_raised():
+def test_a_link_that_breaks_while_it_is_timed_fails():
     links = ring(1e9, None)
     links[1].record(None, "crashed")
-    assert raised(links).startswith("warn: A link broke down while it was timed:\n  n1 to n0: cra")
+    assert raised(links).startswith("fail: A link broke down while it was timed:\n  n1 to n0: cra")
 
 
 def test_data_that_changes_while_it_is_timed_always_fails():
     links = ring(1e9, None)
     links[1].record(None, "ValueError: a message of 8 bytes came back changed")
+    links[1].data_changed = True
     assert raised(links).startswith("fail: A link changed the data:\n  n1 to n0: ValueError")
-    assert "warn" not in raised(links)
+    assert "broke down" not in raised(links)
 
 
 def test_a_link_that_broke_counts_against_its_node_and_an_untimed_one_clears_none():
@@ -130,7 +132,7 @@ def test_a_long_list_shows_the_slowest():
 @pytest.mark.parametrize("count", [2, 3, 16, 1001])
 def test_links_that_share_a_node_take_turns_and_three_turns_do(count):
     links = dict(enumerate(ring(*[1] * count)))
-    turns = list(survey.turns(links, alone=False))
+    turns = list(link_times.turns(links, alone=False))
     assert len(turns) == 2 + count % 2 and sorted(sum(turns, [])) == list(links)
     for turn in turns:
         ends = [host for rank in turn for host in (links[rank].sender, links[rank].peer)]
@@ -139,55 +141,58 @@ def test_links_that_share_a_node_take_turns_and_three_turns_do(count):
 
 def test_a_links_port_is_the_slower_end_of_the_device_that_carried_it():
     rates = [{"eth0": 1, "mlx5_0:1": 100}, {"eth0": 1, "mlx5_0:1": 50}]
-    reports = [Report(host=host, port_rates=rates[host == "b"]) for host in "aabb"]
+    nodes = [NodeFacts("ucp", host, port_rates=rates[host == "b"]) for host in "aabb"]
     moved = [Transfer("", 1, 0, ["rc_mlx5/mlx5_0:1/path0"], None)] * 4
-    links = survey.links_of(reports, moved)
+    links = link_times.links_of(nodes, moved)
     assert {rank: link.port_bytes_per_second for rank, link in links.items()} == {1: 50, 3: 50}
 
 
 class Answers:
-    """A conductor whose tasks measure these rates, try after try."""
+    """A dispatcher whose tasks measure these rates, try after try."""
 
     deadline = math.inf
 
-    def __init__(self, *rates):
-        self.rates, self.turns, self.listening = rates, [], []
+    def __init__(self, *rates, core_share=1.0):
+        self.rates, self.turns, self.listening, self.core_share = rates, [], [], core_share
 
-    def ask(self, cue):
-        self.turns.append(cue.ranks)
-        self.listening.append(cue.listening)
-        for rank in cue.ranks:
+    def ask(self, order):
+        if order.action == "measure_load":
+            yield from [Reply(core_share=self.core_share)] * len(order.ranks)
+            return
+        self.turns.append(order.ranks)
+        self.listening.append(order.listening)
+        for rank in order.ranks:
             tries = sum(rank in turn for turn in self.turns)
             rate = self.rates[rank][min(tries, len(self.rates[rank])) - 1]
             yield Reply(speed=Speed(5e-5, rate, rate, tries))
 
 
-def timed(conductor, boot_ids, follow_cues=(True,) * 4):
+def timed(dispatcher, boot_ids):
     links = ring(*[None] * 4)
-    doors = [
-        Door(link.sender, [], takes_orders=follows, boot_id=boot_id)
-        for link, follows, boot_id in zip(links, follow_cues, boot_ids)
-    ]
-    survey.time_links(conductor, dict(enumerate(links)), doors, None)
+    nodes = [NodeFacts("ucp", link.sender, boot_id=name) for link, name in zip(links, boot_ids)]
+    link_times.time_links(dispatcher, dict(enumerate(links)), nodes, None)
     return raised(links)
 
 
 def test_only_a_link_that_seems_slow_is_timed_again_and_then_alone():
-    conductor = Answers([1e9], [1e6, 1e9], [1e9], [1e6])
-    text = timed(conductor, "abcd")
-    assert conductor.turns == [[0, 2], [1, 3], [1], [3], [3]] and not any(conductor.listening)
+    dispatcher = Answers([1e9], [1e6, 1e9], [1e9], [1e6])
+    text = timed(dispatcher, "abcd")
+    assert dispatcher.turns == [[0, 2], [1, 3], [1], [3], [3]] and not any(dispatcher.listening)
     assert "n3 to n0" in text and "n1 to n2" not in text
 
 
 def test_nodes_that_share_their_cores_do_not_time_each_other():
-    conductor = Answers(*[[1e9]] * 4)
-    assert timed(conductor, "aabb") == "" and conductor.turns == [[0], [1], [2], [3]]
-    assert conductor.listening == [[1], [2], [3], [0]]
+    dispatcher = Answers(*[[1e9]] * 4)
+    assert timed(dispatcher, "aabb") == "" and dispatcher.turns == [[0], [1], [2], [3]]
+    assert dispatcher.listening == [[1], [2], [3], [0]]
 
 
-def test_the_links_of_a_node_with_the_first_release_are_said_to_be_untimed():
-    text = timed(Answers(*[[1e9]] * 4), "abcd", follow_cues=[True, True, False, True])
-    assert text.startswith("unknown: not timed: n1 to n2, n2 to n3 ->")
+def test_a_link_between_busy_nodes_is_not_called_slow():
+    text = timed(Answers([1e9], [1e6], [1e9], [1e9], core_share=0.12), "abcd")
+    assert (
+        text.startswith("unknown: The nodes are too busy") and "n1 to n2: 1 MB/s, with 12%" in text
+    )
+    assert "warn" not in text
 
 
 class Bucket:
@@ -213,21 +218,21 @@ class Bucket:
         return [seconds]
 
 
-def test_the_gauge_finds_any_rate_soon_whatever_credit_a_limit_has():
+def test_the_timing_finds_any_rate_soon_whatever_credit_a_limit_has():
     chance = random.Random(5)
     for _ in range(300):
         link = Bucket(10 ** chance.uniform(5, 10), chance.choice([0, 4e3, 32e3, 1e5]))
-        speed = gauge.measure(link, None)
+        speed = timing.measure(link, None)
         assert 0.75 * link.rate < speed.to_peer == speed.from_peer <= link.rate
         # A healthy ring has three turns, in two seconds.
         assert link.seconds < (0.3 if link.rate > GBIT * 0.8 else 2.5 + 400e3 / link.rate)
 
 
-def test_a_credit_that_covers_the_echo_neither_stalls_the_gauge_nor_misleads_it():
+def test_a_credit_that_covers_the_echo_neither_stalls_the_timing_nor_misleads_it():
     chance = random.Random(7)
     for _ in range(300):
         link = Bucket(10 ** chance.uniform(5.7, 8), chance.uniform(1.5e6, 4e6))
-        speed = gauge.measure(link, None)
+        speed = timing.measure(link, None)
         assert 0.75 * link.rate < speed.to_peer == speed.from_peer <= link.rate
         assert link.seconds < 2.5 + 2 * (4 << 20) / link.rate
 
@@ -239,9 +244,9 @@ def test_a_link_that_is_slow_only_for_large_messages_is_timed_by_those():
             assert self.seconds < 30
             return 1 if size >= 4 << 20 else 1e-3
 
-    assert gauge.measure(Choking(1e9, 0), None).to_peer == 4 << 20
+    assert timing.measure(Choking(1e9, 0), None).to_peer == 4 << 20
 
 
 def test_noise_does_not_take_back_an_earlier_try():
-    speed = gauge.measure(Bucket(1e6, 0), Speed(1e-6, 1e9, 10))
+    speed = timing.measure(Bucket(1e6, 0), Speed(1e-6, 1e9, 10))
     assert (speed.latency, speed.to_peer, speed.tries) == (1e-6, 1e9, 2) and speed.from_peer > 9e5

@@ -4,7 +4,7 @@ import pytest
 import ucx_check
 from ucx_check import options
 from ucx_check.bindings import UCX_PY, UCXX
-from ucx_check.facts import Demands
+from ucx_check.facts.run import Demands
 
 
 def refusal(capsys, *arguments):
@@ -86,12 +86,6 @@ def test_modules_as_people_list_them():
 )
 def test_demands_as_people_type_them(typed, meant):
     assert options.parse(typed.split()).demands == meant
-
-
-def test_what_was_short_for_an_option_still_is():
-    for end in range(len("--re"), len("--require-transport")):
-        assert options.parse(["--require-transport"[:end], "ib"]).demands.transports == ["ib"]
-    assert options.parse(["--s", "there"]).shared_dir.name == "there"
 
 
 def test_version(capsys):

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from ucx_check import rates
+from ucx_check.facts import rates
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """Which transport carried the data, and whether that meets a requirement."""
 
 import pytest
-from ucx_check import checks, transports
-from ucx_check.facts import TransferFacts
-from ucx_check.report import Report, Transfer
+from ucx_check import checks
+from ucx_check.facts import transports
+from ucx_check.facts.link import Echo, Transfer
+from ucx_check.facts.node import Loaded, NodeFacts
 
 FABRIC = """
 #   lane[0]: cm rdmacm
@@ -68,8 +69,10 @@ def test_without_a_table_any_lane_for_data_may_have_carried_it():
 
 def judged(used, required="", between_nodes=True, ports=("ACTIVE",), **transfer):
     moved = Transfer("192.0.2.1", 100, None, used, **{"newer_headers": None, **transfer})
-    sender = Report(ucx_version="1.15.0", rdma_ports=dict(enumerate(ports)))
-    return checks.judge_transfer(TransferFacts(moved, sender, "", required.split(), between_nodes))
+    loaded = Loaded(None, "", "1.15.0", [])
+    sender = NodeFacts("ucp", "a", loaded=loaded, rdma_ports=dict(enumerate(ports)))
+    peer = NodeFacts("ucp", "b") if between_nodes else sender
+    return checks.judge_echo(checks.EchoFacts(Echo(moved), sender, peer, required.split()))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +85,7 @@ def judged(used, required="", between_nodes=True, ports=("ACTIVE",), **transfer)
         ("rc", ["rc_mlx5/mlx5_0:1", "tcp/ib0"], "fail"),
         ("cma", ["cma/memory", "sysv/memory"], "fail"),
         ("shm", ["cma/memory", "sysv/memory"], "ok"),
-        ("", ["tcp/ib0"], "warn"),
+        ("", ["tcp/ib0"], "fail"),
         ("tcp", ["tcp/ib0"], "ok"),
         ("", None, "unknown"),
         ("tcp", None, "fail"),
@@ -102,8 +105,7 @@ def test_only_tcp_is_known_to_have_carried_data():
     assert judged(["sysv/memory", "tcp/lo"], "tcp shm")[-1].message == "sysv/memory, tcp/lo"
 
 
-def test_a_setting_that_the_transfer_took_and_headers_that_are_too_new_are_raised():
-    found = judged(["tcp/lo"], "tcp", newer_headers="1.20", settings={"UCX_X": "y"})
-    assert [each.verdict for each in found] == ["ok", "warn", "fail", "ok"]
-    assert "needs UCX_X=y" in found[1].message
-    assert "built against UCX 1.20, but loaded the older UCX 1.15.0" in found[2].message
+def test_headers_that_are_too_new_fail():
+    found = judged(["tcp/lo"], "tcp", newer_headers="1.20")
+    assert [each.verdict for each in found] == ["ok", "fail", "ok"]
+    assert "built against UCX 1.20, but loaded the older UCX 1.15.0" in found[1].message

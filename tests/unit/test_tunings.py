@@ -5,6 +5,7 @@ import random
 import pytest
 from ucx_check.bench import results, tunings
 from ucx_check.bindings import UCX_PY, UCXX
+from ucx_check.facts.bench import Cell, Row
 
 
 def advice(speedups, rounds=8, noise=0.1, seed=0):
@@ -47,10 +48,10 @@ def for_many(binding, seconds, quiet):
     safe, rows = tunings.safe_tunings(binding), []
     for tuning in safe:
         time = seconds.get(tuning.name, 1)
-        cell = results.Cell(1, time, 1 / time, None, 0, [time] * 3)
+        cell = Cell(1, time, 1 / time, None, 0, [time] * 3)
         # As beside other work.
         cpu = 0.03 if quiet(tuning.name) else 0.3
-        rows.append(results.Row(tuning.name, tuning.settings, None, [cell], cell, cpu))
+        rows.append(Row(tuning.name, tuning.settings, None, [cell], cell, cpu))
     return results.for_many(safe, rows)
 
 

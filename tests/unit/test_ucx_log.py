@@ -1,7 +1,7 @@
 """Which of UCX's warnings are the user's concern."""
 
 import pytest
-from ucx_check import ucx_log
+from ucx_check.facts import ucx_log
 
 HEAD = "[1798316211.179995] [node1:18244:0]          parser.c:2355 UCX  "
 HINT = f"{HEAD}WARN  (set UCX_WARN_UNUSED_ENV_VARS=n to suppress this warning)"

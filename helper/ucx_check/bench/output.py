@@ -7,11 +7,11 @@ import textwrap
 from pathlib import Path
 from typing import Any, Callable, Dict, List, Optional, Sequence
 
-from ..protocol import CUDA
-from ..rates import size_text
-from ..report import Report
-from .results import Advice, Bench, Cell, Row
-from .tunings import DEFAULT, LIMIT, spins
+from ..facts.bench import LIMIT, Advice, Bench, Cell, Row
+from ..facts.link import CUDA
+from ..facts.node import NodeFacts
+from ..facts.rates import size_text
+from .tunings import DEFAULT, spins
 
 NAME_WIDTH = 20
 FOR_DASK = "# For Dask, write the protocol tls+ucx://. It needs none of these settings."
@@ -119,7 +119,8 @@ def _draw(axes: Any, row: Row, value: Callable[[int, float], float]) -> None:
     axes.fill_between(sizes, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
 
 
-def plot(report: Report, bench: Bench, path: Path) -> None:
+def plot(node: NodeFacts, bench: Bench, path: Path) -> None:
+    assert node.loaded
     figure = _new_figure()
     latency, bandwidth = figure.subplots(1, 2)
     for row in bench.results:
@@ -133,7 +134,7 @@ def plot(report: Report, bench: Bench, path: Path) -> None:
         axes.minorticks_off()
     bandwidth.legend()
     figure.suptitle(
-        f"{report.binding} {report.binding_version} on UCX {report.ucx_version}"
+        f"{node.module} {node.loaded.version} on UCX {node.loaded.ucx_version}"
         f"{_where(bench)}: median and range of {bench.rounds} rounds"
     )
     figure.savefig(path)

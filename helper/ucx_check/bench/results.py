@@ -1,64 +1,13 @@
-"""The benchmark's samples, summed up. The fields here are the keys of --json's `bench`."""
+"""The benchmark's samples, summed up."""
 
 import statistics
-from dataclasses import dataclass
-from typing import Dict, List, Optional, Sequence
+from typing import List, Optional, Sequence
 
+from ..facts.bench import LIMIT, Advice, Cell, Gain, Row
 from . import tunings
 from .samplers import Sampler
-from .tunings import DEFAULT, LIMIT, Tuning
+from .tunings import DEFAULT, Tuning
 from .workloads import Workloads
-
-
-@dataclass
-class Cell:
-    bytes: int
-    seconds: float
-    bytes_per_second: float
-    share_of_limit: Optional[float]
-    spread: Optional[float]
-    samples: List[float]
-
-
-@dataclass
-class Row:
-    name: str
-    settings: Dict[str, str]
-    transports: Optional[List[str]]
-    sizes: List[Cell]
-    # For each of many messages at once. The limit has neither of these.
-    many: Optional[Cell] = None
-    # Of a core, while a receive waits.
-    waiting_cpu: Optional[float] = None
-
-
-@dataclass
-class Gain:
-    bytes: int
-    speedup: float
-
-
-@dataclass
-class Advice:
-    name: str
-    settings: Dict[str, str]
-    prices: Sequence[str]
-    gains: List[Gain]
-
-
-@dataclass
-class Bench:
-    machine: str
-    rounds: int
-    results: List[Row]
-    # For a ping-pong.
-    recommended: Optional[Advice]
-    recommended_for_many: Optional[Advice]
-    # How many are under way in each direction.
-    many_messages: int
-    memory: str
-    # The one that sent, and the one that answered if that is another.
-    nodes: List[str]
 
 
 def _interquartile_range(times: List[float]) -> float:

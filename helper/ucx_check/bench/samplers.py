@@ -2,25 +2,17 @@
 
 import contextlib
 import time
-from typing import ContextManager, List, NamedTuple, Optional, Protocol
+from typing import List, NamedTuple, Optional
 
-from ..protocol import BURST, PING, WAIT, Plan
-from ..transfer import Link, RemoteListener, Terms
-from . import perftest
+from ..link import perftest, transfer
+from ..link.transfer import Terms
+from ..worker.protocol import BURST, PING, WAIT
+from .network import Peer
 from .tunings import Tuning
 from .workloads import Workloads, shortened
 
 # A sample that hangs must leave time for the others.
 LONGEST_SAMPLE = 20.0
-
-
-class OtherNode(Protocol):
-    """Runs the far end of a row. Both raise TransferFailure."""
-
-    def listener(self, tuning: Tuning, forks: bool) -> ContextManager[RemoteListener]: ...
-
-    def perftest(self, tuning: Tuning, plan: Plan) -> ContextManager[int]:
-        """Gives the server's port."""
 
 
 class Stage(NamedTuple):
@@ -30,9 +22,7 @@ class Stage(NamedTuple):
     workloads: Workloads
     libucp: str
     address: str
-    other_node: Optional[OtherNode] = None
-    # Whether the workers come from a nursery, on the other node too.
-    forks: bool = False
+    other_node: Optional[Peer] = None
 
 
 class Sampler:
@@ -44,7 +34,7 @@ class Sampler:
         self.transports: Optional[List[str]] = None
         # Of a core, while a receive waits.
         self.waiting_cpu: Optional[float] = None
-        self._terms = stage.terms._replace(environ={**stage.terms.environ, **tuning.settings})
+        self._terms = stage.terms.changed(tuning.settings)
 
     def sample(self) -> List[float]:
         """The one-way seconds of each size, and then those of each of many messages, if any."""
@@ -68,8 +58,8 @@ class PerftestSampler(Sampler):
         terms = self._terms
         test = perftest.Test(stage.libucp, plan, terms.memory, self._deadline(), terms.environ)
         if stage.other_node:
-            with stage.other_node.perftest(self.tuning, plan) as port:
-                return perftest.client(test, stage.address, port)
+            with stage.other_node.perftest(self.tuning, plan) as socket:
+                return perftest.client(test, stage.address, socket.port)
         with perftest.server(test) as port:
             return perftest.client(test, "127.0.0.1", port)
 
@@ -83,10 +73,10 @@ class BindingSampler(Sampler):
         with contextlib.ExitStack() as held:
             far = None
             if other_node:
-                far = held.enter_context(other_node.listener(self.tuning, stage.forks))
-            link = held.enter_context(Link(self._terms, far))
+                far = held.enter_context(other_node.listener(self.tuning))
+            link, listener = transfer.ends(self._terms, held, far)
             link.deadline = self._deadline()
-            self.transports = link.echo([stage.address]).transports
+            self.transports = link.echo(listener, [stage.address]).transports
             link.deadline = self._deadline()
             times = link.time(PING, plan) + link.time(BURST, stage.workloads.many)
             if self.waiting_cpu is None:

@@ -4,6 +4,7 @@ import statistics
 from typing import Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
 from ..bindings import Binding
+from ..facts.bench import DEFAULT_ROW, FEWEST_ROUNDS
 
 # For each size, the one-way seconds of each round.
 Samples = Sequence[Sequence[float]]
@@ -11,7 +12,6 @@ Samples = Sequence[Sequence[float]]
 # Repeated runs of one setting differ by this much.
 LEAST_GAIN = 1.3
 LEAST_SHARE_OF_WINS = 0.9
-FEWEST_ROUNDS = 3
 # Of a core. If no row takes less while it waits, all spin, and they differ only by noise.
 MOST_QUIET_CPU = 0.2
 
@@ -26,9 +26,7 @@ class Tuning(NamedTuple):
         return Tuning(f"{self.name}+{other.name}", settings, self.prices + other.prices)
 
 
-# The name of the row that has no Python in it.
-LIMIT = "ucx_perftest"
-DEFAULT = Tuning("default", {})
+DEFAULT = Tuning(DEFAULT_ROW, {})
 SHARED_MEMORY = Tuning(
     "shm",
     {"UCX_MM_ERROR_HANDLING": "y"},
@@ -37,25 +35,14 @@ SHARED_MEMORY = Tuning(
         "endpoint made from a worker address, a send to a dead peer can go unreported.",
     ),
 )
-# Between nodes it is the threshold that the bindings set.
-EAGER = Tuning(
-    "eager",
-    {"UCX_RNDV_THRESH": "intra:2M,inter:8192"},
-    (
-        "Within a node, a message below 2 MiB that comes ahead of its receive is held in memory "
-        "until then. On a node with GPUs, their buffers below 2 MiB would lose CUDA IPC.",
-    ),
-)
 
 
-def safe_tunings(binding: Binding, within_node: bool = True, eager: bool = False) -> List[Tuning]:
-    """The cheapest first."""
+def safe_tunings(binding: Binding, within_node: bool = True) -> List[Tuning]:
+    """The cheapest first. Exported, none stops another program, such as an MPI on an old UCX."""
     modes = [Tuning(*mode) for mode in binding.progress_modes]
     if not within_node:
         return [DEFAULT, *modes]
-    found = [DEFAULT, SHARED_MEMORY, *modes, *map(SHARED_MEMORY.plus, modes)]
-    with_eager = [SHARED_MEMORY.plus(m).plus(EAGER) for m in modes if m.name == binding.eager_mode]
-    return found + with_eager if eager else found
+    return [DEFAULT, SHARED_MEMORY, *modes, *map(SHARED_MEMORY.plus, modes)]
 
 
 def tuned_variables(binding: Binding) -> List[str]:

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple, Optional, Sequence
 
-from ..protocol import Plan
-from ..report import Speed
+from ..facts.link import Speed
+from ..worker.protocol import Plan
 
 # Each size, with the round trips of one sample.
 PING_PONG = [(8, 200), (1 << 10, 100), (32 << 10, 60), (1 << 20, 30), (8 << 20, 5), (64 << 20, 3)]

@@ -3,19 +3,22 @@
 A new diagnosis is one function, and its place in one of these lists.
 """
 
-from typing import Callable, Iterable, List, Sequence
+from dataclasses import replace
+from typing import Callable, Dict, Iterable, Iterator, List, NamedTuple, Sequence
 
-from ..facts import Facts, TransferFacts
-from ..report import Finding
-from . import gpu, host, identity, job, network, plugins, settings, traffic
+from ..facts.node import FOR_BUILD, NodeFacts
+from ..facts.run import RunFacts
+from . import cluster, gpu, host, identity, job, network, plugins, settings, traffic
+from .bench import judge_bench
+from .dask import judge_dask
+from .finding import MOST_NAMES, OK, Finding, has_failed, names
 from .gpu_memory import judge_gpu
 from .links import judge_links
-from .traffic import no_data_moved
+from .traffic import EchoFacts
 
-__all__ = ["judge", "judge_gpu", "judge_links", "judge_transfer", "no_data_moved"]
-
-# In the order of the report.
-NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
+# In the order of the report. If one of the first list fails, no data is sent.
+IDENTITY_CHECKS: Sequence[Callable[[NodeFacts], Iterable[Finding]]] = (
+    identity.record_failure,
     identity.first_import_failure,
     identity.import_failure,
     identity.lost_binding,
@@ -23,6 +26,9 @@ NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
     identity.other_bindings,
     settings.variants,
     identity.libraries,
+)
+NODE_CHECKS: Sequence[Callable[[NodeFacts], Iterable[Finding]]] = (
+    *IDENTITY_CHECKS,
     identity.foreign_plugins,
     job.python,
     job.working_directory,
@@ -36,8 +42,10 @@ NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
     host.efa,
     host.threads,
     network.address,
+    network.bridge,
     network.too_many_devices,
     host.limits,
+    host.shared_memory,
     gpu.gpus,
     gpu.pynvml,
     settings.build_notes,
@@ -45,17 +53,90 @@ NODE_CHECKS: Sequence[Callable[[Facts], Iterable[Finding]]] = (
     settings.environment,
     settings.config_files,
 )
-TRANSFER_CHECKS: Sequence[Callable[[TransferFacts], Iterable[Finding]]] = (
-    settings.senders_warnings,
+ECHO_CHECKS: Sequence[Callable[[EchoFacts], Iterable[Finding]]] = (
+    traffic.mtu,
+    traffic.no_data_moved,
     traffic.echoed,
-    identity.older_than_headers,
+    traffic.jobs_addresses,
     traffic.transport,
+)
+RUN_CHECKS: Sequence[Callable[[RunFacts], Iterable[Finding]]] = (
+    cluster.disagreement,
+    cluster.missing_addresses,
+    cluster.low_ports,
+    cluster.absentees,
+    cluster.dropouts,
+    cluster.cut_off,
+    cluster.interruption,
+    cluster.solitude,
 )
 
 
-def judge(facts: Facts) -> List[Finding]:
+class Verdict(NamedTuple):
+    findings: List[Finding]
+    # Those of each task alone.
+    of_tasks: List[List[Finding]]
+
+    @property
+    def passed(self) -> bool:
+        return not has_failed(self.findings)
+
+
+def judge_node(facts: NodeFacts) -> List[Finding]:
     return [found for check in NODE_CHECKS for found in check(facts)]
 
 
-def judge_transfer(facts: TransferFacts) -> List[Finding]:
-    return [found for check in TRANSFER_CHECKS for found in check(facts)]
+def judge_echo(facts: EchoFacts) -> List[Finding]:
+    return [found for check in ECHO_CHECKS for found in check(facts)]
+
+
+def has_right_ucx(facts: NodeFacts) -> bool:
+    return not any(has_failed(check(facts)) for check in IDENTITY_CHECKS)
+
+
+def _of_task(run: RunFacts, rank: int, has_network: bool) -> Iterator[Finding]:
+    task, following = run.link_from(rank)
+    if not task.node:
+        return
+    yield from judge_node(task.node)
+    if task.echo:
+        peer = task.node if task.echo.cannot_listen else following.node or task.node
+        # The requirement is the network's, wherever the run has one.
+        required = () if has_network and task.host == following.host else run.demands.transports
+        yield from judge_echo(EchoFacts(task.echo, task.node, peer, required))
+    if run.survey and task.node.purpose != FOR_BUILD and run.speaks_for_gpus(rank):
+        yield from judge_gpu(task.node, run.gpu_echoes_of(rank), run.demands)
+
+
+def _merged(run: RunFacts, of_tasks: Sequence[Sequence[Finding]]) -> Iterator[Finding]:
+    """Each finding once, with its hosts unless it holds for all."""
+    hosts: Dict[Finding, List[str]] = {}
+    for task, findings in zip(run.tasks, of_tasks):
+        for found in findings:
+            hosts.setdefault(found, []).append(str(task.host))
+    order = list(dict.fromkeys(found.name for found in hosts))
+    all_hosts = max(len(run.hosts), len(run.launched))
+    for found in sorted(hosts, key=lambda found: order.index(found.name)):
+        if len(set(hosts[found])) < all_hosts:
+            shown = names(hosts[found], MOST_NAMES if found.verdict == OK else None)
+            yield replace(found, message=f"[{shown}] {found.message}")
+        else:
+            yield found
+
+
+def judge(run: RunFacts) -> Verdict:
+    has_network = len(run.hosts) > 1
+    of_tasks = [list(_of_task(run, rank, has_network)) for rank in range(len(run.tasks))]
+    # All else would only follow from this.
+    if findings := list(cluster.other_releases(run)):
+        return Verdict(findings, of_tasks)
+    findings = [*_merged(run, of_tasks), *(found for check in RUN_CHECKS for found in check(run))]
+    if run.survey:
+        findings += judge_links(run.survey.links, run.demands.bandwidth)
+    if not has_failed(findings):
+        findings += cluster.coverage(run)
+    if run.survey and run.survey.dask:
+        findings += judge_dask(run.survey.dask, run)
+    if run.survey and run.survey.bench:
+        findings += judge_bench(run.survey.bench)
+    return Verdict(list(dict.fromkeys(findings)), of_tasks)

@@ -4,16 +4,15 @@ import os
 from collections import Counter
 from typing import Iterator, List
 
-from .. import transports
-from ..facts import Facts
-from ..protocol import NO_DEVICE
-from ..report import OK, UNKNOWN, WARN, Finding
+from ..facts import transports
+from ..facts.node import NO_DEVICE, NodeFacts
+from .finding import OK, UNKNOWN, WARN, Finding
 
 DRIVER_MISMATCH = "NVMLError_LibRmVersionMismatch"
 MISMATCH_REMEDY = "The GPU driver was upgraded while the old one was loaded: reboot the node."
 
 
-def _with_gpus(facts: Facts, names: List[str]) -> Finding:
+def _with_gpus(facts: NodeFacts, names: List[str]) -> Finding:
     listed = ", ".join(f"{count} x {name}" for name, count in Counter(names).items())
     ucx = facts.ucx
     if facts.cuda and NO_DEVICE in facts.cuda.failure:
@@ -30,7 +29,7 @@ def _with_gpus(facts: Facts, names: List[str]) -> Finding:
     return Finding("gpus", WARN, f"{listed}, but UCX has no usable CUDA transport.", remedy)
 
 
-def gpus(facts: Facts) -> Iterator[Finding]:
+def gpus(facts: NodeFacts) -> Iterator[Finding]:
     nvml = facts.nvml
     if not nvml:
         return
@@ -51,7 +50,7 @@ def gpus(facts: Facts) -> Iterator[Finding]:
         yield Finding("gpus", UNKNOWN, "cannot tell without pynvml", "Install nvidia-ml-py.")
 
 
-def pynvml(facts: Facts) -> Iterator[Finding]:
+def pynvml(facts: NodeFacts) -> Iterator[Finding]:
     if not (facts.nvml and facts.nvml.pynvml_files):
         return
     winner, *others = facts.nvml.pynvml_files

@@ -1,13 +1,13 @@
 """Whether GPU memory moved, and whether it went straight from GPU to GPU."""
 
-from typing import Iterator
+from typing import Iterator, Sequence
 
-from ..bindings import BINDINGS
-from ..facts import Demands
-from ..protocol import CHANGED, CUDA, NO_DEVICE
-from ..rates import rate_text, size_text, time_text
-from ..report import BUSY, FAIL, FULL, OK, UNKNOWN, WARN, Finding, GpuEcho, Report, names
-from ..transports import CUDA_IPC, GPUDIRECT_RDMA, HOST_COPY, matching
+from ..facts.link import BUSY, CUDA, FULL, GpuEcho
+from ..facts.node import NO_DEVICE, NodeFacts
+from ..facts.rates import rate_text, size_text, time_text
+from ..facts.run import Demands
+from ..facts.transports import CUDA_IPC, GPUDIRECT_RDMA, HOST_COPY, matching
+from .finding import FAIL, OK, UNKNOWN, WARN, Finding, names
 
 NAME = "gpu memory"
 ROUTES = {
@@ -23,22 +23,21 @@ def _name(echo: GpuEcho) -> str:
     return NAME if echo.sender == echo.peer else "gpu link"
 
 
-def _without_echo(report: Report, verdict: str) -> Iterator[Finding]:
-    cuda = report.cuda
-    if cuda and cuda.names:
-        message = "GPU memory was not tried in time."
-        yield Finding(
-            NAME, verdict, message, "Raise --timeout, with the same check on every node."
-        )
-    elif cuda and report.gpus and NO_DEVICE not in cuda.failure:
+def _without_echo(node: NodeFacts, demands: Demands, is_meant: bool) -> Iterator[Finding]:
+    cuda = node.cuda
+    if node.has_gpu:
+        verdict = FAIL if demands.gpu else WARN
+        yield Finding(NAME, verdict, "GPU memory was not tried in time.", "Raise --timeout.")
+    elif cuda and node.gpu_names and NO_DEVICE not in cuda.failure:
         message = f"This node has a GPU, but CUDA does not start: {cuda.failure}"
-        yield Finding(NAME, verdict, message, "See whether `nvidia-smi` and a CUDA program work.")
-    elif verdict == FAIL:
+        remedy = "See whether `nvidia-smi` and a CUDA program work."
+        yield Finding(NAME, FAIL if is_meant else WARN, message, remedy)
+    elif demands.gpu:
         cause = f": {cuda.failure}" if cuda and cuda.failure else "."
         yield Finding(NAME, FAIL, f"A GPU is required, but this job has none{cause}", ASK_FOR_GPU)
 
 
-def _failed(report: Report, echo: GpuEcho, verdict: str) -> Finding:
+def _failed(node: NodeFacts, echo: GpuEcho, verdict: str) -> Finding:
     where = "" if echo.sender == echo.peer else f" to {echo.peer}"
     message = f"No GPU memory moved{where}: {echo.error}"
     if echo.hindrance() == BUSY:
@@ -47,16 +46,16 @@ def _failed(report: Report, echo: GpuEcho, verdict: str) -> Finding:
     elif echo.hindrance() == FULL:
         message = f"The GPU's memory is full. {message}"
         remedy = "See what fills it with `nvidia-smi`, or run on a GPU of your own."
-    elif CHANGED in str(echo.error):
+    elif echo.data_changed:
         verdict, remedy = FAIL, "Do not use this GPU. Look for ECC errors in `nvidia-smi -q`."
-    elif matching("cuda_copy", report.transports_usable or []):
+    elif matching("cuda_copy", node.usable):
         remedy = "Try without your UCX variables. On a slow node, raise --timeout."
-    elif "cuda" in (report.transports_built or []):
+    elif node.ucx and "cuda" in node.ucx.built:
         remedy = "UCX cannot handle GPU memory without cuda_copy. Add `cuda` to UCX_TLS."
-        if "UCX_TLS" not in {*report.environment, *report.file_settings()}:
+        if "UCX_TLS" not in {*node.environment, *node.file_settings()}:
             remedy = "UCX cannot handle GPU memory without its CUDA plug-in. See `plug-ins`."
     else:
-        package = BINDINGS[report.binding].spack_package
+        package = node.binding.spack_package
         remedy = f"This UCX cannot handle GPU memory. Use one that can, as {package}+cuda does."
     return Finding(_name(echo), verdict, message, remedy)
 
@@ -71,7 +70,7 @@ def _cost(echo: GpuEcho) -> str:
     return text + "."
 
 
-def _remedy_for_copy(report: Report, echo: GpuEcho) -> str:
+def _remedy_for_copy(node: NodeFacts, echo: GpuEcho) -> str:
     if echo.sender != echo.peer:
         return (
             "For GPUDirect RDMA, load the kernel module nvidia_peermem on both nodes, or use a "
@@ -80,14 +79,14 @@ def _remedy_for_copy(report: Report, echo: GpuEcho) -> str:
     if echo.peer_memory != CUDA:
         return "The GPU serves one process at a time. Give the job two GPUs."
     if echo.culprits:
-        settings = " or ".join(f"{name}={report.environment[name]}" for name in echo.culprits)
+        settings = " or ".join(f"{name}={node.environment[name]}" for name in echo.culprits)
         return f"Correct or unset {settings}. Without that, it takes CUDA IPC."
-    if not matching("cuda_ipc", report.transports_usable or []):
-        return f"Add cuda_ipc to UCX_TLS, in {names(report.config_files) or 'the environment'}."
+    if not matching("cuda_ipc", node.usable):
+        return f"Add cuda_ipc to UCX_TLS, in {names(node.config_files) or 'the environment'}."
     return "Give the job GPUs that can reach each other. `nvidia-smi topo -p2p r` shows which."
 
 
-def _moved(report: Report, echo: GpuEcho, demands: Demands) -> Finding:
+def _moved(node: NodeFacts, echo: GpuEcho, demands: Demands) -> Finding:
     within = echo.sender == echo.peer
     took = ROUTES[echo.route] + (f" ({', '.join(echo.transports)})" if echo.transports else "")
     where = "between two processes" if within else "with the next node"
@@ -101,24 +100,38 @@ def _moved(report: Report, echo: GpuEcho, demands: Demands) -> Finding:
         unmet = list(demands.transports) if demands.gpu and met != set(lanes) else []
     if unmet:
         message = f"GPU memory took {took}, not {' or '.join(unmet)}.{_cost(echo)}"
-        remedy = _remedy_for_copy(report, echo) if echo.route else "Set UCX_PROTO_ENABLE=y."
+        remedy = _remedy_for_copy(node, echo) if echo.route else "Set UCX_PROTO_ENABLE=y."
         return Finding(_name(echo), FAIL, message, remedy)
     # Without RDMA there is nothing better between nodes.
-    has_better = within or "ACTIVE" in report.rdma_ports.values()
+    has_better = within or node.has_active_port
     if echo.route == HOST_COPY and echo.peer_memory == CUDA and has_better:
         message = f"GPU memory fell back to {took}, {where}.{_cost(echo)}"
-        return Finding(_name(echo), WARN, message, _remedy_for_copy(report, echo))
+        return Finding(_name(echo), WARN, message, _remedy_for_copy(node, echo))
     message = f"{echo.bytes} bytes echoed and verified {where}, by {took}"
     return Finding(_name(echo), OK if echo.route else UNKNOWN, message)
 
 
-def judge_gpu(report: Report, demands: Demands) -> Iterator[Finding]:
-    """A job that keeps to host memory works all the same, so only a demand makes it a failure."""
-    verdict = FAIL if demands.gpu else WARN
-    if not report.gpu_echoes:
-        yield from _without_echo(report, verdict)
-    for echo in report.gpu_echoes:
-        yield _failed(report, echo, verdict) if echo.error else _moved(report, echo, demands)
+def judge_gpu(node: NodeFacts, echoes: Sequence[GpuEcho], demands: Demands) -> Iterator[Finding]:
+    """If nobody has asked for GPU memory, a job that keeps to the host's works all the same."""
+    is_meant = demands.gpu or bool(node.record and node.record.variants.get("cuda"))
+    if not echoes:
+        yield from _without_echo(node, demands, is_meant)
+    for echo in echoes:
+        if not echo.error:
+            yield _moved(node, echo, demands)
+        elif echo.hindrance():
+            yield _failed(node, echo, FAIL if demands.gpu else WARN)
+        else:
+            # This UCX offers to move it, and a program that takes the offer breaks.
+            offers = matching("cuda_copy", node.usable)
+            yield _failed(node, echo, FAIL if is_meant or offers else WARN)
         for name, value in echo.settings.items():
             message = f"GPU memory moved only with {name}={value}. Without it: {echo.uncured}"
-            yield Finding(NAME, WARN, message, BINDINGS[report.binding].gpu_thread_remedy)
+            remedy = (
+                f"Set that for your job too. Or install cuda.core, which {node.binding.title}'s "
+                f"progress thread needs for GPU buffers, as "
+                f"{node.binding.spack_package}+cuda does."
+            )
+            yield Finding(
+                NAME, FAIL if is_meant and echo.peer_memory == CUDA else WARN, message, remedy
+            )

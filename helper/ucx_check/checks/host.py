@@ -2,27 +2,29 @@
 
 from typing import Iterator
 
-from .. import transports
-from ..facts import Facts, Ucx
-from ..report import OK, UNKNOWN, WARN, Finding
+from ..facts import transports
+from ..facts.node import NodeFacts, Ucx
+from .finding import OK, UNKNOWN, WARN, Finding
 
 RESTRICTING_VARIABLES = ("UCX_TLS", "UCX_NET_DEVICES")
 # The usual limit. UCX takes some descriptors at its start, and then two or three for each peer.
 ENOUGH_OPEN_FILES, FILES_AT_START, FILES_PER_PEER = 1024, 32, 3
 # An adapter locks every buffer that it sends from or receives into.
 ENOUGH_LOCKED_BYTES = 512 << 20
+# What the transport posix takes of /dev/shm in each process that starts UCX.
+SHARED_BYTES_PER_PROCESS, ENOUGH_PROCESSES = 4400 << 10, 64
 
 
-def _restrictions(facts: Facts) -> str:
+def _restrictions(facts: NodeFacts) -> str:
     return " and ".join(filter(None, map(facts.source_of, RESTRICTING_VARIABLES)))
 
 
-def built_with(facts: Facts) -> Iterator[Finding]:
+def built_with(facts: NodeFacts) -> Iterator[Finding]:
     if facts.ucx:
         yield Finding("built with", OK, ", ".join(facts.ucx.built))
 
 
-def usable_here(facts: Facts) -> Iterator[Finding]:
+def usable_here(facts: NodeFacts) -> Iterator[Finding]:
     """Never a failure, since a build host may have no network."""
     if not facts.ucx:
         return
@@ -40,7 +42,7 @@ def usable_here(facts: Facts) -> Iterator[Finding]:
         yield Finding("usable here", WARN, "UCX starts with no transport.", remedy)
 
 
-def _rdma_remedy(facts: Facts, ucx: Ucx) -> str:
+def _rdma_remedy(facts: NodeFacts, ucx: Ucx) -> str:
     if "libuct_ib" in ucx.plugin_errors:
         return "Its InfiniBand plug-in does not load. See the finding `plug-ins`."
     if facts.record and "verbs" in facts.record.ucx.features and "ib" not in ucx.built:
@@ -48,7 +50,7 @@ def _rdma_remedy(facts: Facts, ucx: Ucx) -> str:
     if "ib" not in ucx.built:
         package = facts.binding.spack_package
         return f"This UCX was built without verbs. Use one that has it, as {package}+rdma does."
-    if "ACTIVE" not in facts.rdma_ports.values():
+    if not facts.has_active_port:
         return "No port is active. Check the cable and the subnet manager (`ibstat`)."
     if _restrictions(facts):
         return f"Check {_restrictions(facts)}."
@@ -59,7 +61,7 @@ def _rdma_remedy(facts: Facts, ucx: Ucx) -> str:
     return f"{remedy} Locked memory is limited to {limit}: lift `ulimit -l`."
 
 
-def rdma(facts: Facts) -> Iterator[Finding]:
+def rdma(facts: NodeFacts) -> Iterator[Finding]:
     if not facts.ucx or facts.ucx.usable is None:
         return
     carriers = transports.matching("ib", facts.ucx.usable)
@@ -76,7 +78,7 @@ def rdma(facts: Facts) -> Iterator[Finding]:
         yield Finding("rdma", OK, "this node has no InfiniBand or RoCE device")
 
 
-def threads(facts: Facts) -> Iterator[Finding]:
+def threads(facts: NodeFacts) -> Iterator[Finding]:
     if not facts.ucx:
         return
     if facts.ucx.thread_support is None:
@@ -89,7 +91,7 @@ def threads(facts: Facts) -> Iterator[Finding]:
         yield Finding("threads", WARN, message, "Use one thread, or a UCX built with --enable-mt.")
 
 
-def efa(facts: Facts) -> Iterator[Finding]:
+def efa(facts: NodeFacts) -> Iterator[Finding]:
     """UCX lists srd as usable, and then passes it over, since it cannot wake a process."""
     if not (facts.ucx and transports.matching("srd", facts.ucx.usable or [])):
         return
@@ -102,17 +104,25 @@ def efa(facts: Facts) -> Iterator[Finding]:
         yield Finding("efa", WARN, message, remedy)
 
 
-def limits(facts: Facts) -> Iterator[Finding]:
+def limits(facts: NodeFacts) -> Iterator[Finding]:
     slurm = "Under Slurm, srun passes on the limit of the shell that ran it."
     if facts.open_files is not None and facts.open_files < ENOUGH_OPEN_FILES:
         peers = max(0, facts.open_files - FILES_AT_START) // FILES_PER_PEER
         message = f"`ulimit -n` is {facts.open_files}, which allows about {peers} peers."
         yield Finding("limits", WARN, message, f"Raise it, as with `ulimit -n 65536`. {slurm}")
     locked = facts.locked_memory
-    if (
-        "ACTIVE" in facts.rdma_ports.values()
-        and locked is not None
-        and locked < ENOUGH_LOCKED_BYTES
-    ):
+    if facts.has_active_port and locked is not None and locked < ENOUGH_LOCKED_BYTES:
         message = f"`ulimit -l` is {locked // 1024} KiB. RDMA fails once its buffers exceed that."
         yield Finding("limits", WARN, message, f"Lift it with `ulimit -l unlimited`. {slurm}")
+
+
+def shared_memory(facts: NodeFacts) -> Iterator[Finding]:
+    if facts.shared_memory is None or not transports.matching("posix", facts.usable):
+        return
+    if (count := facts.shared_memory // SHARED_BYTES_PER_PROCESS) < ENOUGH_PROCESSES:
+        message = (
+            f"/dev/shm has {facts.shared_memory >> 20} MiB free, which holds about {count} "
+            "processes. More may crash as UCX starts."
+        )
+        remedy = "Enlarge it, as with a container's --shm-size=1g, or set UCX_TLS=^posix."
+        yield Finding("limits", WARN, message, remedy)

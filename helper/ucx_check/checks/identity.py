@@ -4,11 +4,9 @@ import os
 import re
 from typing import Dict, Iterable, Iterator, List
 
-from ..bindings import LEAVE_WHEEL, WHEEL_DIR, Binding
-from ..facts import Facts, Loaded, TransferFacts
-from ..libraries import UCX_LIBRARIES
-from ..record import Record
-from ..report import FAIL, OK, UNKNOWN, WARN, Finding
+from ..bindings import BINDINGS, LEAVE_WHEEL, WHEEL_DIR, Binding
+from ..facts.node import UCX_LIBRARIES, Loaded, NodeFacts, Record, version_numbers
+from .finding import FAIL, OK, UNKNOWN, WARN, Finding
 from .gpu import DRIVER_MISMATCH, MISMATCH_REMEDY
 
 FOREIGN_UCX_REMEDY = (
@@ -19,11 +17,20 @@ MIXTURE = re.compile(r"/libuc[ptsm]\.so\S*: undefined symbol")
 TOO_OLD = re.compile(r"undefined symbol: uc[ptsm]_|Support for UCX \S+ has ended")
 
 
-def _instead(other: Binding) -> str:
-    return f"To check {other.title} instead, give --binding {other.module}."
+def _instead(module: str) -> str:
+    return f"To check {BINDINGS[module].title} instead, give --binding {module}."
 
 
-def _foreign_remedy(facts: Facts, paths: Iterable[str]) -> str:
+def _wheel_remedy(binding: Binding) -> str:
+    if not binding.oldest_beside_wheel:
+        return "If the site's UCX was meant, uninstall the wheel."
+    return (
+        f"If the site's UCX ({binding.oldest_beside_wheel} or later) was meant, put its libraries "
+        f"on LD_LIBRARY_PATH and set {LEAVE_WHEEL}=1."
+    )
+
+
+def _foreign_remedy(facts: NodeFacts, paths: Iterable[str]) -> str:
     """For the way by which these files most likely got into the process."""
     homes = {os.path.dirname(path) for path in paths}
     preloaded = facts.environment.get("LD_PRELOAD", "")
@@ -37,11 +44,11 @@ def _foreign_remedy(facts: Facts, paths: Iterable[str]) -> str:
         first = " or ".join(facts.first_imports)
         return f"{first} loads it first. Build that and the binding on the same UCX."
     if any(home.endswith(WHEEL_DIR) for home in homes):
-        return f"A libucx wheel has taken its place. {facts.binding.wheel_remedy}"
+        return f"A libucx wheel has taken its place. {_wheel_remedy(facts.binding)}"
     return FOREIGN_UCX_REMEDY
 
 
-def _too_old_remedy(facts: Facts, libucp: str) -> str:
+def _too_old_remedy(facts: NodeFacts, libucp: str) -> str:
     remedy = _foreign_remedy(facts, [libucp])
     if remedy is not FOREIGN_UCX_REMEDY or facts.record:
         return remedy
@@ -49,7 +56,13 @@ def _too_old_remedy(facts: Facts, libucp: str) -> str:
     return f"Put a newer one on LD_LIBRARY_PATH, or install {package}, which is bound to its UCX."
 
 
-def first_import_failure(facts: Facts) -> Iterator[Finding]:
+def record_failure(facts: NodeFacts) -> Iterator[Finding]:
+    if facts.record_failure:
+        message = f"Cannot read the build record {facts.record_failure}"
+        yield Finding("binding", FAIL, message, "Let users read it, or install the binding again.")
+
+
+def first_import_failure(facts: NodeFacts) -> Iterator[Finding]:
     if facts.first_import_failure:
         message = f"Cannot import {', '.join(facts.first_imports)}: {facts.first_import_failure}"
         remedy = "Give --with the name that the job imports, and put its directory on PYTHONPATH."
@@ -58,7 +71,7 @@ def first_import_failure(facts: Facts) -> Iterator[Finding]:
         yield Finding("binding", FAIL, message, remedy)
 
 
-def import_failure(facts: Facts) -> Iterator[Finding]:
+def import_failure(facts: NodeFacts) -> Iterator[Finding]:
     if not facts.import_failure:
         return
     libucp = facts.failed_libucp
@@ -72,28 +85,28 @@ def import_failure(facts: Facts) -> Iterator[Finding]:
         remedy = [f"That UCX is too old for it. {_too_old_remedy(facts, libucp.path)}"]
     elif not facts.installed:
         remedy = ["Load the package first (`module load` or `spack load`)."]
-        remedy += [f"Nor is {other.module} installed." for other in facts.asked[1:]]
+        remedy += [f"Nor is {other} installed." for other in facts.asked[1:]]
     else:
         remedy = [
             "Load the package with its dependencies (`module load` or `spack load`), and look "
             "for another UCX in LD_PRELOAD or LD_LIBRARY_PATH.",
             *map(_instead, facts.installed[1:]),
         ]
-    message = f"Cannot import {facts.binding.module}: {facts.import_failure}"
+    message = f"Cannot import {facts.module}: {facts.import_failure}"
     if libucp:
         message += f"\n  loaded: {libucp.path} (UCX {libucp.version or 'of an unknown version'})"
     yield Finding("binding", FAIL, message, " ".join(remedy))
 
 
-def lost_binding(facts: Facts) -> Iterator[Finding]:
-    for lost in facts.lost:
+def lost_binding(facts: NodeFacts) -> Iterator[Finding]:
+    for lost in map(BINDINGS.__getitem__, facts.lost):
         message = f"{lost.spack_package} is loaded, but its {lost.module} is not on Python's path."
-        remedy = f"Load its module again, and keep PYTHONPATH. {_instead(facts.binding)}"
+        remedy = f"Load its module again, and keep PYTHONPATH. {_instead(facts.module)}"
         yield Finding("binding", FAIL, message, remedy)
 
 
-def binding(facts: Facts) -> Iterator[Finding]:
-    module, loaded, record = facts.binding.module, facts.loaded, facts.record
+def binding(facts: NodeFacts) -> Iterator[Finding]:
+    module, loaded, record = facts.module, facts.loaded, facts.record
     if not loaded:
         return
     if record and not loaded.is_recorded:
@@ -105,14 +118,14 @@ def binding(facts: Facts) -> Iterator[Finding]:
         yield Finding("binding", OK, message)
 
 
-def other_bindings(facts: Facts) -> Iterator[Finding]:
+def other_bindings(facts: NodeFacts) -> Iterator[Finding]:
     if facts.loaded:
         for other in facts.installed[1:]:
-            message = f"{other.module} is installed too, and was not checked"
+            message = f"{other} is installed too, and was not checked"
             yield Finding("binding", UNKNOWN, message, _instead(other))
 
 
-def libraries(facts: Facts) -> Iterator[Finding]:
+def libraries(facts: NodeFacts) -> Iterator[Finding]:
     if facts.loaded and facts.record:
         yield _against_record(facts, facts.loaded, facts.record)
     elif facts.loaded:
@@ -124,12 +137,12 @@ def _right(loaded: Loaded, summary: str) -> Finding:
     return Finding("libraries", OK, "\n".join(lines))
 
 
-def _wrong(versions: str, lines: Iterable[str], remedy: str) -> Finding:
+def wrong_libraries(versions: str, lines: Iterable[str], remedy: str) -> Finding:
     message = "\n  ".join([f"Wrong libraries: {versions}.", *lines])
     return Finding("libraries", FAIL, message, remedy)
 
 
-def _remedy_for_strays(facts: Facts, loaded: Loaded) -> str:
+def _remedy_for_strays(facts: NodeFacts, loaded: Loaded) -> str:
     return _foreign_remedy(facts, [file.path for file in loaded.libraries if not file.held_by])
 
 
@@ -144,11 +157,11 @@ def _strays(loaded: Loaded, lib_dirs: Dict[str, str]) -> List[str]:
     return strays
 
 
-def _against_record(facts: Facts, loaded: Loaded, record: Record) -> Finding:
+def _against_record(facts: NodeFacts, loaded: Loaded, record: Record) -> Finding:
     versions = f"built against UCX {record.ucx.version}, but loaded UCX {loaded.ucx_version}"
     if strays := _strays(loaded, record.lib_dirs):
-        return _wrong(versions, strays, _remedy_for_strays(facts, loaded))
-    if re.findall(r"\d+", record.ucx.version)[:3] != loaded.ucx_version.split("."):
+        return wrong_libraries(versions, strays, _remedy_for_strays(facts, loaded))
+    if version_numbers(record.ucx.version) != version_numbers(loaded.ucx_version):
         message = f"The UCX in {record.ucx.prefix} has been replaced: {versions}."
         package = facts.binding.spack_package
         remedy = f"Correct its version in packages.yaml, and install {package} again."
@@ -156,22 +169,22 @@ def _against_record(facts: Facts, loaded: Loaded, record: Record) -> Finding:
     return _right(loaded, f"from {record.ucx.prefix}, as built against")
 
 
-def _against_run_path(facts: Facts, loaded: Loaded) -> Finding:
+def _against_run_path(facts: NodeFacts, loaded: Loaded) -> Finding:
     linked_dir = loaded.linked_dir
     if not linked_dir or (linked_dir.endswith(WHEEL_DIR) and LEAVE_WHEEL in facts.environment):
         return _right(loaded, "from one directory; what it was built against is not recorded")
     if strays := _strays(loaded, dict.fromkeys(UCX_LIBRARIES, linked_dir)):
         linked = loaded.linked_version or "of an unknown version"
         versions = f"linked against UCX {linked}, but loaded UCX {loaded.ucx_version}"
-        return _wrong(versions, strays, _remedy_for_strays(facts, loaded))
+        return wrong_libraries(versions, strays, _remedy_for_strays(facts, loaded))
     return _right(loaded, f"from {linked_dir}, as its run path says")
 
 
-def _without_record(facts: Facts, loaded: Loaded) -> Iterator[Finding]:
+def _without_record(facts: NodeFacts, loaded: Loaded) -> Iterator[Finding]:
     files = loaded.named(*UCX_LIBRARIES)
     homes = sorted({os.path.dirname(file.path) for file in files})
     if not (loaded.named("ucp") and loaded.named("uct")):
-        message = f"{facts.binding.module} loaded no UCX library."
+        message = f"{facts.module} loaded no UCX library."
         yield Finding("libraries", FAIL, message, "Check that it is no namesake.")
     elif gone := [file.path for file in files if file.deleted]:
         message = f"{gone[0]} was replaced while it was being loaded."
@@ -185,10 +198,10 @@ def _without_record(facts: Facts, loaded: Loaded) -> Iterator[Finding]:
         # With no record to go by, this is the commonest way to lose InfiniBand.
         if homes[0].endswith(WHEEL_DIR):
             message = f"{files[0].path} is from a libucx wheel, which has no InfiniBand."
-            yield Finding("libraries", WARN, message, facts.binding.wheel_remedy)
+            yield Finding("libraries", WARN, message, _wheel_remedy(facts.binding))
 
 
-def foreign_plugins(facts: Facts) -> Iterator[Finding]:
+def foreign_plugins(facts: NodeFacts) -> Iterator[Finding]:
     """No failure, since EasyBuild's UCX-CUDA is such a second directory."""
     if facts.ucx and facts.ucx.foreign_plugins:
         lines = ["Plug-ins were loaded from outside this UCX:", *facts.ucx.foreign_plugins]
@@ -198,10 +211,3 @@ def foreign_plugins(facts: Facts) -> Iterator[Finding]:
                 "A moved UCX falls back on its old prefix. Mend its own plug-ins, or remove those."
             )
         yield Finding("libraries", WARN, "\n  ".join(lines), remedy)
-
-
-def older_than_headers(facts: TransferFacts) -> Iterator[Finding]:
-    if headers := facts.transfer.newer_headers:
-        older = f"the older UCX {facts.sender.ucx_version}"
-        versions = f"built against UCX {headers}, but loaded {older}"
-        yield _wrong(versions, facts.sender.libraries, FOREIGN_UCX_REMEDY)

@@ -3,12 +3,12 @@
 import os
 from typing import Iterator
 
-from ..facts import Facts
-from ..report import WARN, Finding
+from ..facts.node import FOR_BUILD, NodeFacts
+from .finding import FAIL, WARN, Finding
 
 
-def python(facts: Facts) -> Iterator[Finding]:
-    module = facts.binding.module
+def python(facts: NodeFacts) -> Iterator[Finding]:
+    module = facts.module
     for other in facts.other_pythons[:1]:
         there = f"gives {other.binding_path}" if other.binding_path else "fails"
         message = (
@@ -16,16 +16,19 @@ def python(facts: Facts) -> Iterator[Finding]:
             f"A job will not run in the Python that was checked. There, `import {module}` {there}."
         )
         remedy = f"Put {os.path.dirname(facts.python)} first on PATH, or load the module last."
-        yield Finding("python", WARN, message, remedy)
+        is_doomed = not (facts.has_own_python or other.binding_path) and facts.purpose != FOR_BUILD
+        yield Finding("python", FAIL if is_doomed else WARN, message, remedy)
 
 
-def working_directory(facts: Facts) -> Iterator[Finding]:
+def working_directory(facts: NodeFacts) -> Iterator[Finding]:
     for module, path in facts.shadows.items():
         message = f"In a `python` that is started here, `import {module}` gives {path}."
-        yield Finding("python", WARN, message, "Rename that, or start the job from elsewhere.")
+        # A job that gets another binding is not the one that was checked.
+        verdict = FAIL if module == facts.module and facts.purpose != FOR_BUILD else WARN
+        yield Finding("python", verdict, message, "Rename that, or start the job from elsewhere.")
 
 
-def other_ucx(facts: Facts) -> Iterator[Finding]:
+def other_ucx(facts: NodeFacts) -> Iterator[Finding]:
     for other in facts.other_ucxs:
         ucx = f"another UCX, {other.version or 'of an unknown version'}: {other.libucp}"
         if other.mpirun:

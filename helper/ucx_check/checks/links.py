@@ -3,10 +3,10 @@
 import bisect
 from typing import Collection, Dict, Iterable, Iterator, List, Optional, Sequence, Set
 
-from ..protocol import CHANGED
-from ..rates import bit_rate_text, rate_text, time_text
-from ..report import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, LinkSpeed, names
-from ..transports import matching
+from ..facts.link import LinkSpeed
+from ..facts.rates import bit_rate_text, rate_text, time_text
+from ..facts.transports import matching
+from .finding import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, names
 
 NAME = "links"
 SHARE_OF_PORT, SHARE_OF_OTHERS = 1 / 10, 1 / 4
@@ -15,6 +15,8 @@ FASTEST_TCP_PORT, FASTEST_PORT = 10e9 / 8, 100e9 / 8
 # For a port that states no rate, as in a virtual machine.
 SLOWEST_USUAL_PORT = 1e9 / 8
 MOST_LINES = 16
+# With less of a core, the two ends wait for their turns, and not for the link.
+BUSY_SHARE = 1 / 4
 
 
 def _name(link: LinkSpeed) -> str:
@@ -149,39 +151,55 @@ def _timed(links: Sequence[LinkSpeed]) -> Iterator[Finding]:
         yield Finding(NAME, OK, "\n".join(_lines(lines)))
 
 
-def _broken(
-    links: Sequence[LinkSpeed], least: Optional[float], bad: Sequence[int]
-) -> Iterator[Finding]:
-    errors = [f"  {_name(link)}: {link.error}" for link in links if link.error]
-    if changed := [line for line in errors if CHANGED in line]:
+def _broken(links: Sequence[LinkSpeed], bad: Sequence[int]) -> Iterator[Finding]:
+    errors = [
+        (f"  {_name(link)}: {link.error}", link.data_changed) for link in links if link.error
+    ]
+    if changed := [line for line, is_changed in errors if is_changed]:
         message = "\n".join(["A link changed the data:", *_lines(changed)])
         remedy = "Run no job on these nodes. Have their memory and network adapters tested."
         yield Finding(NAME, FAIL, message, remedy)
-    if failed := [line for line in errors if CHANGED not in line]:
+    if failed := [line for line, is_changed in errors if not is_changed]:
         # Or the finding of the slow links names it.
         cause = [] if bad else [_cause(links, bad)]
         lines = ["A link broke down while it was timed:", *_lines(failed), *filter(None, cause)]
         remedy = (
-            "Your job's large messages may fail too. Look there at `ulimit -l`, the MTU, and any "
-            "rate limit (`tc qdisc`)."
+            "Your job's large messages would fail too. Look there at `ulimit -l`, the MTU, and "
+            "any rate limit (`tc qdisc`)."
         )
-        yield Finding(NAME, FAIL if least else WARN, "\n".join(lines), remedy)
+        yield Finding(NAME, FAIL, "\n".join(lines), remedy)
 
 
 def _untimed(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
     if left := [_name(link) for link in links if not (link.speed or link.error)]:
-        remedy = "Raise --timeout, with the same release of the check on every node."
         message = f"not timed: {names(left, MOST_NAMES)}"
-        yield Finding(NAME, FAIL if least else UNKNOWN, message, remedy)
+        yield Finding(NAME, FAIL if least else UNKNOWN, message, "Raise --timeout.")
+
+
+def _busy(links: Sequence[LinkSpeed], places: Iterable[int]) -> Iterator[Finding]:
+    lines = [
+        f"  {_name(links[at])}: {_rate_of(links[at])}, with {links[at].core_share:.0%} of a core"
+        for at in places
+    ]
+    if lines:
+        message = "\n".join(
+            ["The nodes are too busy to tell whether these are slow:", *_lines(lines)]
+        )
+        yield Finding(NAME, UNKNOWN, message, "Run the check when they are idle.")
 
 
 def judge_links(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
     """`least` is the rate that is required."""
     failing = dict.fromkeys(too_slow(links, least), f"below the required {rate_text(least or 0)}")
-    warned = {at: f"far below {why}" for at, why in slow(links).items() if at not in failing}
-    yield from _timed([k for at, k in enumerate(links) if at not in failing and at not in warned])
+    suspects = {*failing, *slow(links)}
+    busy = sorted(at for at in suspects if (links[at].core_share or 1) < BUSY_SHARE)
+    warned = {
+        at: f"far below {why}" for at, why in slow(links).items() if at not in {*failing, *busy}
+    }
+    yield from _timed([link for at, link in enumerate(links) if at not in suspects])
+    yield from _busy(links, busy)
     bad = sorted({*failing, *warned})
-    yield from _broken(links, least, bad)
+    yield from _broken(links, bad)
     yield from _untimed(links, least)
     yield from _raised(links, WARN, "Slow links:", warned, bad)
     yield from _raised(links, FAIL, "Links that are too slow:", failing, bad)

@@ -3,8 +3,8 @@
 import re
 from typing import Dict, Iterator, List
 
-from ..facts import Facts
-from ..report import OK, WARN, Finding
+from ..facts.node import NodeFacts
+from .finding import OK, WARN, Finding
 
 # The library that is missing, or too old.
 MISSING_LIBRARY = re.compile(
@@ -31,8 +31,8 @@ PLUGIN_OF = {
 }
 
 
-def _is_of_no_use(facts: Facts, plugin: str, error: str) -> bool:
-    has_gpu = bool(facts.nvml and facts.nvml.gpus and facts.nvml.gpus.names)
+def _is_of_no_use(facts: NodeFacts, plugin: str, error: str) -> bool:
+    has_gpu = bool(facts.gpu_names)
     has_efa = any(port.startswith(("efa", "rdmap")) for port in facts.rdma_ports)
     missing = MISSING_LIBRARY.match(error)
     library = missing[1] if missing else ""
@@ -45,7 +45,7 @@ def _is_of_no_use(facts: Facts, plugin: str, error: str) -> bool:
     )
 
 
-def failures(facts: Facts) -> Iterator[Finding]:
+def failures(facts: NodeFacts) -> Iterator[Finding]:
     idle: Dict[str, List[str]] = {}
     broken: Dict[str, List[str]] = {}
     for plugin, error in facts.ucx.plugin_errors.items() if facts.ucx else ():
@@ -65,7 +65,7 @@ def failures(facts: Facts) -> Iterator[Finding]:
         yield Finding("plug-ins", OK, "\n  ".join(lines))
 
 
-def missing(facts: Facts) -> Iterator[Finding]:
+def missing(facts: NodeFacts) -> Iterator[Finding]:
     if facts.record and facts.ucx:
         expected = (PLUGIN_OF.get(feature) for feature in facts.record.ucx.features)
         if gone := [f"libuct_{name}" for name in expected if name and name not in facts.ucx.built]:

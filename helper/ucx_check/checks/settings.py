@@ -1,12 +1,13 @@
 """What the build, the settings and UCX itself have to say."""
 
 import shlex
-from typing import Dict, Iterator
+from typing import Dict, Iterator, Mapping
 
-from .. import transports, ucx_log
 from ..bindings import MULTI_BUFFER
-from ..facts import Facts, TransferFacts
-from ..report import OK, WARN, Finding
+from ..facts import transports, ucx_log
+from ..facts.link import Transfer
+from ..facts.node import NodeFacts
+from .finding import OK, WARN, Finding
 
 # A site sets these on every node, also on one that lacks the transport.
 TRANSPORT_OF_PREFIX = {
@@ -22,7 +23,11 @@ MULTI_BUFFER_IS_ON = Finding(
 )
 
 
-def variants(facts: Facts) -> Iterator[Finding]:
+def as_typed(settings: Mapping[str, str], separator: str = " ") -> str:
+    return separator.join(f"{name}={shlex.quote(v)}" for name, v in sorted(settings.items()))
+
+
+def variants(facts: NodeFacts) -> Iterator[Finding]:
     if facts.record and facts.record.variants:
         signs: Dict[object, str] = {True: "+", False: "~"}
         words = (
@@ -32,24 +37,24 @@ def variants(facts: Facts) -> Iterator[Finding]:
         yield Finding("variants", OK, " ".join([facts.binding.spack_package, *words]))
 
 
-def build_notes(facts: Facts) -> Iterator[Finding]:
+def build_notes(facts: NodeFacts) -> Iterator[Finding]:
     if facts.record:
         yield from (Finding("build", WARN, note) for note in facts.record.notes)
 
 
-def environment(facts: Facts) -> Iterator[Finding]:
+def environment(facts: NodeFacts) -> Iterator[Finding]:
     own = facts.loaded.settings if facts.loaded else {}
     for title, variables in (("environment", facts.environment), ("binding sets", own)):
-        if lines := sorted(f"{name}={shlex.quote(value)}" for name, value in variables.items()):
-            yield Finding(title, OK, "\n".join(lines))
+        if variables:
+            yield Finding(title, OK, as_typed(variables, "\n"))
 
 
-def multi_buffer(facts: Facts) -> Iterator[Finding]:
+def multi_buffer(facts: NodeFacts) -> Iterator[Finding]:
     if facts.environment.get(MULTI_BUFFER, "").strip().lower() == "true":
         yield MULTI_BUFFER_IS_ON
 
 
-def config_files(facts: Facts) -> Iterator[Finding]:
+def config_files(facts: NodeFacts) -> Iterator[Finding]:
     for path, settings in facts.config_files.items():
         lines = [path]
         for name, value in settings.items():
@@ -73,22 +78,23 @@ def _warning(words: str, ucx_info: str) -> Finding:
     return Finding("ucx says", WARN, words, remedy)
 
 
-def ucx_warnings(facts: Facts) -> Iterator[Finding]:
+def ucx_warnings(facts: NodeFacts) -> Iterator[Finding]:
     if facts.ucx:
         yield from (_warning(words, facts.ucx.ucx_info) for words in facts.ucx.warnings)
 
 
-def senders_warnings(facts: TransferFacts) -> Iterator[Finding]:
+def senders_warnings(sender: NodeFacts, moved: Transfer) -> Iterator[Finding]:
     """Some come only when UCX opens its transports."""
-    known = [found.message for found in facts.sender.findings]
-    usable = facts.sender.transports_usable or []
+    known, ucx_info = (
+        (sender.ucx.warnings, sender.ucx.ucx_info) if sender.ucx else ([], "ucx_info")
+    )
 
     def concerns_this_node(variable: str, guess: str) -> bool:
         family = TRANSPORT_OF_PREFIX.get(variable.split("_")[1])
-        return bool(guess or not family or transports.matching(family, usable))
+        return bool(guess or not family or transports.matching(family, sender.usable))
 
-    heard = (ucx_log.narrowed(words, concerns_this_node) for words in facts.transfer.warnings)
+    heard = (ucx_log.narrowed(words, concerns_this_node) for words in moved.warnings)
     for words in filter(None, heard):
-        # That one is a failure, which `identity` raises.
+        # That one is a failure, which `traffic` raises.
         if words not in known and "version is incompatible" not in words:
-            yield _warning(words, facts.sender.ucx_info or "ucx_info")
+            yield _warning(words, ucx_info)

@@ -1,54 +1,142 @@
-"""Whether data moved, and whether it took the transport that was required."""
+"""Whether data moved to the next task, and whether it took the way that it should."""
 
-from typing import Iterator, List, Sequence
+from typing import Iterator, List, NamedTuple, Optional, Sequence
 
-from ..bindings import BINDINGS
-from ..facts import TransferFacts
-from ..report import FAIL, OK, UNKNOWN, WARN, Finding, Report, names
-from ..transports import matching
+from ..facts.link import Cure, Echo
+from ..facts.node import FOR_JOBS, NodeFacts
+from ..facts.transports import matching
+from .finding import FAIL, OK, UNKNOWN, WARN, Finding, names
+from .identity import FOREIGN_UCX_REMEDY, wrong_libraries
+from .network import too_many_devices
+from .settings import senders_warnings
 
 
-def no_data_moved(report: Report, cause: str, culprits: Sequence[str] = ()) -> Finding:
-    """`culprits` are variables without which it was seen to work."""
-    if culprits:
-        settings = " or ".join(f"{name}={report.environment[name]}" for name in culprits)
-        remedy = f"Correct or unset {settings}. Without that, data moves."
-    elif any(found.name == "devices" for found in report.findings):
-        remedy = "Set UCX_NET_DEVICES, as the finding `devices` says."
-    elif "Too many open files" in cause:
-        remedy = "Raise `ulimit -n`."
-    elif in_files := report.file_settings():
+class EchoFacts(NamedTuple):
+    """In a ring of one, the peer is the sender."""
+
+    echo: Echo
+    sender: NodeFacts
+    peer: NodeFacts
+    # Any of these transports.
+    required: Sequence[str] = ()
+
+    @property
+    def between_nodes(self) -> bool:
+        return self.sender.host != self.peer.host
+
+    @property
+    def is_alone(self) -> bool:
+        return self.sender is self.peer or self.echo.cannot_listen
+
+
+def _proven_remedy(facts: EchoFacts, cure: Cure) -> str:
+    if cure.transfer:
+        settings = " ".join(f"{name}={value}" for name, value in cure.transfer.settings.items())
+        where = " on both nodes" if facts.between_nodes else ""
+        return f"Set {settings}{where}. With that, data moves."
+    values = {**facts.peer.environment, **facts.sender.environment}
+    settings = " or ".join(f"{name}={values[name]}" for name in cure.unset)
+    return f"Correct or unset {settings}. Without that, data moves."
+
+
+def _guessed_remedy(facts: EchoFacts) -> str:
+    node = facts.sender
+    if facts.echo.data_changed:
+        return "Run no job here. Have the memory and the network adapters tested."
+    if any(too_many_devices(node)):
+        return "Set UCX_NET_DEVICES, as the finding `devices` says."
+    if "Too many open files" in str(facts.echo.error):
+        return "Raise `ulimit -n`."
+    if in_files := node.file_settings():
         settings = " ".join(f"{name}={value}" for name, value in in_files.items())
-        remedy = f"Try without {settings}, which UCX reads from {names(report.config_files)}."
-    else:
-        suspects = [name for name in report.environment if name.startswith("UCX")]
-        remedy = (
-            f"Check {names(['UCX_TLS', 'UCX_NET_DEVICES', *suspects])} against "
-            f"`{report.ucx_info or 'ucx_info'} -d`, and that an interface is up. On a slow host, "
-            "raise --timeout."
+        return f"Try without {settings}, which UCX reads from {names(node.config_files)}."
+    if not facts.is_alone:
+        return f"Check that {facts.peer.host} is up, and that no firewall parts the two."
+    suspects = [name for name in node.environment if name.startswith("UCX")]
+    return (
+        f"Check {names(['UCX_TLS', 'UCX_NET_DEVICES', *suspects])} against "
+        f"`{node.ucx.ucx_info if node.ucx else 'ucx_info'} -d`, and that an interface is up. On a "
+        "slow host, raise --timeout."
+    )
+
+
+def no_data_moved(facts: EchoFacts) -> Iterator[Finding]:
+    if not facts.echo.error:
+        return
+    route = "" if facts.is_alone else f" from {facts.sender.host} to {facts.peer.host}"
+    lines = [f"No data moved{route}: {facts.echo.error}"]
+    common = [address for address in facts.peer.addresses if address in facts.sender.addresses]
+    if common and facts.between_nodes:
+        lines.append(f"Both nodes have {', '.join(common)}, which UCX may use for data.")
+    cure = facts.echo.cure
+    remedy = _proven_remedy(facts, cure) if cure else _guessed_remedy(facts)
+    yield Finding("transfer", FAIL, "\n".join(lines), remedy)
+
+
+def mtu(facts: EchoFacts) -> Iterator[Finding]:
+    if mtus := facts.echo.mtus:
+        message = (
+            f"The MTU is {mtus[0]} on {facts.sender.host}, but {mtus[1]} on {facts.peer.host}. "
+            "Small messages can pass while large ones hang."
         )
-    return Finding("transfer", FAIL, f"No data moved: {cause}", remedy)
+        yield Finding("mtu", WARN, message, "Give both the same, with `ip link set DEVICE mtu N`.")
 
 
-def echoed(facts: TransferFacts) -> Iterator[Finding]:
-    message = f"{facts.transfer.bytes} bytes echoed and verified {facts.route}"
-    yield Finding("transfer", OK, message)
-    for name, value in facts.transfer.settings.items():
-        message = f"This host has only a loopback address, where this UCX needs {name}={value}."
-        yield Finding("transfer", WARN, message, "The check set that; your programs need it too.")
+def echoed(facts: EchoFacts) -> Iterator[Finding]:
+    if not (moved := facts.echo.transfer):
+        return
+    yield from senders_warnings(facts.sender, moved)
+    route = (
+        f"between two processes, through {moved.address}"
+        if facts.is_alone
+        else "with the next task"
+    )
+    yield Finding("transfer", OK, f"{moved.bytes} bytes echoed and verified {route}")
+    if moved.newer_headers and (loaded := facts.sender.loaded):
+        older = f"the older UCX {loaded.ucx_version}"
+        versions = f"built against UCX {moved.newer_headers}, but loaded {older}"
+        yield wrong_libraries(
+            versions, [file.path for file in loaded.libraries], FOREIGN_UCX_REMEDY
+        )
 
 
-def _remedy(facts: TransferFacts) -> str:
+def _interface_name(node: NodeFacts, address: Optional[str]) -> str:
+    interface = node.interface_of(address)
+    return interface.name if interface else "lo"
+
+
+def jobs_addresses(facts: EchoFacts) -> Iterator[Finding]:
+    """The check picks a good address for itself. A user's program takes what it is given."""
+    moved, peer = facts.echo.transfer, facts.peer
+    if not (moved and peer.loaded):
+        return
+    good = _interface_name(peer, moved.address)
+    pickers = [
+        ("get_address()", peer.loaded.address, f"Set UCXPY_IFNAME={good}."),
+        ("Dask's ucx://", peer.routed_address, f"Give Dask --interface {good}."),
+    ]
+    for place, (picker, address, remedy) in enumerate(pickers):
+        if address in facts.echo.dead_ends:
+            message = (
+                f"On {peer.host}, {picker} picks {address} of {_interface_name(peer, address)}, "
+                f"through which no data moves from {facts.sender.host}. Through {good} it does."
+            )
+            # Only some jobs use the second.
+            verdict = FAIL if not place and peer.purpose == FOR_JOBS else WARN
+            yield Finding("address", verdict, message, remedy)
+
+
+def _remedy(facts: EchoFacts) -> str:
     if facts.between_nodes:
         return "See the rdma finding of both nodes, and UCX_TLS and UCX_NET_DEVICES."
-    package = BINDINGS[facts.sender.binding].spack_package
+    package = facts.sender.binding.spack_package
     return (
         f"Within a node, shared memory needs UCX_MM_ERROR_HANDLING=y or {package}+shm. "
         "To check a network, run on two nodes."
     )
 
 
-def _judged(facts: TransferFacts, carriers: List[str]) -> Finding:
+def _judged(facts: EchoFacts, carriers: List[str]) -> Finding:
     required, tcp = facts.required, matching("tcp", carriers)
     took = ", ".join(carriers)
     # The kernel counts for TCP alone. Of UCX's other lanes, any may have been idle.
@@ -58,15 +146,18 @@ def _judged(facts: TransferFacts, carriers: List[str]) -> Finding:
         message = f"The data took {took}, not {' or '.join(required)}."
         return Finding("transport", FAIL, message, _remedy(facts))
     fell_back = tcp and "tcp" not in required
-    if fell_back and facts.between_nodes and "ACTIVE" in facts.sender.rdma_ports.values():
+    if fell_back and facts.between_nodes and facts.sender.has_active_port:
         message = f"The data took {took}, though this node has an active RDMA port."
-        return Finding("transport", WARN, message, _remedy(facts))
+        remedy = f"{_remedy(facts)} To accept TCP, give --require-transport tcp."
+        return Finding("transport", FAIL, message, remedy)
     return Finding("transport", OK, took)
 
 
-def transport(facts: TransferFacts) -> Iterator[Finding]:
-    if facts.transfer.transports is not None:
-        yield _judged(facts, facts.transfer.transports)
+def transport(facts: EchoFacts) -> Iterator[Finding]:
+    if not facts.echo.transfer:
+        return
+    if facts.echo.transfer.transports is not None:
+        yield _judged(facts, facts.echo.transfer.transports)
         return
     message = "cannot tell which transport carried the data"
     if facts.required:

@@ -1,1 +1,1 @@
-"""The child processes, which alone load UCX or a GPU driver, and so may crash or hang."""
+"""The child processes, which alone load UCX, a driver or Dask, and how the check runs them."""

@@ -14,7 +14,6 @@ import sys
 ROLES = {
     **dict.fromkeys(["describe", "gpus"], "probes"),
     **dict.fromkeys(["listen", "send"], "traffic"),
-    "fork": "forks",
     **dict.fromkeys(["dask_scheduler", "dask_worker", "dask_client"], "dask_roles"),
 }
 
@@ -34,7 +33,7 @@ def main(seconds: str, descriptor: str, role: str) -> None:
     # A crash is a finding, and must not leave a core file.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     import_own_package()
-    from ucx_check import libc
+    from ucx_check.system import libc
     from ucx_check.worker.channel import Channel
 
     libc.die_with_parent()

@@ -7,7 +7,8 @@ import traceback
 from dataclasses import asdict
 from typing import Any, Iterator, Optional, Type
 
-from ..protocol import Raised, T, decode
+from ..facts.codec import T, decode
+from .protocol import DataChanged, Raised
 
 
 def error_text(error: BaseException) -> str:
@@ -28,7 +29,7 @@ class Channel:
     def __exit__(self, kind: object, error: Optional[BaseException], _: object) -> bool:
         if not isinstance(error, Exception):
             return False
-        self.answer(Raised(error_text(error)))
+        self.answer(Raised(error_text(error), isinstance(error, DataChanged)))
         return True
 
     def request(self, kind: Type[T]) -> T:

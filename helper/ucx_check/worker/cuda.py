@@ -5,8 +5,8 @@ import os
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Dict, List, Tuple
 
-from .. import libc
-from ..protocol import CudaDevices
+from ..facts.node import CudaDevices
+from ..system import libc
 from .memory import HostMemory, MemoryFailure
 
 LIBRARY = "libcuda.so.1"

@@ -1,15 +1,18 @@
-"""What a Dask worker has loaded. This file's text is sent to it, so it stands alone.
+"""What a Dask worker has loaded, and whom it reaches. It is sent there as text, and stands alone.
 
 It imports nothing but the binding that a worker on tls+ucx:// would load at its first transfer.
 """
 
+import asyncio
 import os
 import platform
 import re
 import socket
 import sys
 from types import ModuleType
-from typing import Dict, Optional
+from typing import Any, Dict, List, Optional
+
+ECHO_BYTES = 1 << 20
 
 
 def derived_settings(backend: Optional[ModuleType]) -> Optional[Dict[str, str]]:
@@ -34,6 +37,7 @@ def describe(backends: Dict[str, str]) -> Dict[str, object]:
     loaded = {name: backend for name, backend in loaded.items() if getattr(backend, name, None)}
     if "ucx_dask.adapters" in sys.modules:
         loaded = {sys.modules["ucx_dask.adapters"].load().binding: None}
+        fields["ucx_failure"] = sys.modules["ucx_dask.lane"].first_failure
     for name, backend in loaded.items():
         with open("/proc/self/maps", "rb") as maps:
             paths = re.findall(rb"(?m) (/.*/libuc[ptsm](?:-\w+)?\.so[.\d]*)$", maps.read())
@@ -46,3 +50,37 @@ def describe(backends: Dict[str, str]) -> Dict[str, object]:
             settings={**(derived_settings(backend) or {}), **own},
         )
     return fields
+
+
+def _worker(address: str) -> Any:
+    everyone = sys.modules["distributed"].Worker._instances
+    return next(worker for worker in everyone if worker.address == address)
+
+
+async def _echo(worker: Any, peer: str, patience: float) -> Optional[str]:
+    """Through Dask's own connections, and with no task."""
+    data = os.urandom(ECHO_BYTES)
+    try:
+        call = worker.rpc(peer).echo(data=sys.modules["distributed.protocol"].to_serialize(data))
+        return None if await asyncio.wait_for(call, patience) == data else "the data changed"
+    except asyncio.TimeoutError:
+        return f"no answer in {patience:.0f} s"
+    except Exception as error:
+        return str(error) or repr(error)
+
+
+def start_echoes(address: str, peers: List[str], patience: float) -> None:
+    """Dask awaits only a function that it was sent as a coroutine, which text is not."""
+
+    async def errors() -> Dict[str, str]:
+        found = await asyncio.gather(*(_echo(worker, peer, patience) for peer in peers))
+        return {peer: error for peer, error in zip(peers, found) if error}
+
+    worker = _worker(address)
+    worker.ucx_check_echoes = asyncio.ensure_future(errors())
+
+
+def echoes(address: str) -> Optional[Dict[str, str]]:
+    """None until they have ended."""
+    fields = vars(_worker(address))
+    return fields.pop("ucx_check_echoes").result() if fields["ucx_check_echoes"].done() else None

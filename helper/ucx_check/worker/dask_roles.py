@@ -17,21 +17,13 @@ import numpy
 from distributed.comm.addressing import parse_address
 from distributed.comm.registry import get_backend
 
-from .. import protocol
-from ..addresses import LOOPBACK
 from ..bindings import BINDINGS
-from ..dask.messages import (
-    TLS_UCX,
-    DaskWorker,
-    Framing,
-    Job,
-    Scheduler,
-    StartCluster,
-    UseBinding,
-    Workers,
-)
-from . import dask_probe, dask_stack
+from ..facts.codec import decode
+from ..facts.dask import TLS_UCX, DaskWorker, Framing, Job
+from ..facts.node import LOOPBACK
+from . import dask_probe, dask_stack, protocol
 from .channel import Channel
+from .protocol import Scheduler, StartCluster, UseBinding, Workers
 
 # Half of the arrays go each way.
 ARRAYS, ARRAY_BYTES = 32, 2 << 20
@@ -42,7 +34,9 @@ NO_PAGES = {f"distributed.{role}.http.routes": () for role in ("scheduler", "wor
 SECONDS_TO_CLOSE = 2.0
 PLAIN_GREETING_BYTES = 16
 # Text, since a function's bytecode would not run on a worker with another Python.
-PROBE_CALL = "exec(source, names) or names['describe'](backends)"
+PROBE_CALL = "exec(source, names) or names[function](*arguments)"
+# With more workers, each exchanges data with the next only.
+MOST_FOR_EVERY_PAIR = 16
 
 
 def _run(channel: Channel, steps: Awaitable[None]) -> None:
@@ -61,14 +55,37 @@ def _run(channel: Channel, steps: Awaitable[None]) -> None:
     asyncio.run(reported())
 
 
+async def _probe(client: Any, function: str, *arguments: object, **options: object) -> Any:
+    call = {"function": function, "arguments": arguments}
+    scope = {"source": inspect.getsource(dask_probe), "names": {}, **call}
+    return await client.run(eval, PROBE_CALL, scope, **options)
+
+
+async def _unreachable(client: Any, sender: str, peers: List[str], patience: float) -> Any:
+    """A worker that fails here cannot describe itself either, which is raised."""
+    with contextlib.suppress(Exception):
+        await _probe(client, "start_echoes", sender, peers, patience, workers=[sender])
+        while (found := await _probe(client, "echoes", sender, workers=[sender]))[sender] is None:
+            await asyncio.sleep(0.1)
+        return found[sender]
+    return {}
+
+
+async def _pairs(client: Any, patience: float) -> Dict[str, Any]:
+    ring = sorted(await client.nthreads())
+    count = len(ring) - 1 if len(ring) <= MOST_FOR_EVERY_PAIR else 1
+    peers = [(ring * 2)[place + 1 : place + 1 + count] for place in range(len(ring))]
+    tries = (_unreachable(client, *pair, patience) for pair in zip(ring, peers))
+    return dict(zip(ring, await asyncio.gather(*tries)))
+
+
 async def _workers(client: Any) -> Workers:
     backends = {binding.module: binding.dask_backend for binding in BINDINGS.values()}
-    scope = {"source": inspect.getsource(dask_probe), "names": {}, "backends": backends}
-    answers = await client.run(eval, PROBE_CALL, scope, on_error="return")
+    answers = await _probe(client, "describe", backends, on_error="return")
     workers = []
     for address, answer in sorted(answers.items()):
         fields = {"error": repr(answer)} if isinstance(answer, BaseException) else answer
-        workers.append(protocol.decode(DaskWorker, {**fields, "address": address}))
+        workers.append(decode(DaskWorker, {**fields, "address": address}))
     return Workers(workers)
 
 
@@ -192,7 +209,10 @@ async def _examine(channel: Channel, scheduler: Scheduler) -> None:
     connect = distributed.Client(scheduler.address, asynchronous=True, timeout=scheduler.patience)
     client = await connect
     channel.answer(protocol.Started())
+    unreachable = await _pairs(client, scheduler.patience)
     workers = await _workers(client)
+    for worker in workers.workers:
+        worker.unreachable = unreachable.get(worker.address, {})
     # Ahead of the answer, on which the check ends this process.
     with contextlib.suppress(asyncio.TimeoutError):
         await asyncio.wait_for(client.close(), SECONDS_TO_CLOSE)

@@ -12,7 +12,7 @@ from distributed.comm.registry import get_backend
 from distributed.protocol import pickle
 
 from ..bindings import Binding
-from ..dask.messages import TLS_UCX, Stack
+from ..facts.dask import TLS_UCX, Stack
 from . import dask_probe
 from .channel import error_text
 

@@ -7,7 +7,7 @@ import struct
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from typing import List
 
-from .. import libc, libraries
+from ..system import libc, libraries
 
 UCP_PARAM_FIELD_FEATURES = UCP_FEATURE_TAG = 1
 

@@ -8,8 +8,8 @@ import struct
 import time
 from typing import Generic, List, NamedTuple, Protocol, Tuple
 
-from ..protocol import BURST, CHANGED, ECHO, MOVES, PING, PULL, PUSH, WAIT
 from .memory import Buffer, Memory
+from .protocol import BURST, ECHO, MOVES, PING, PULL, PUSH, WAIT, DataChanged
 
 # Random data repeats after this, which no fragment size shares. os.urandom is slow for 64 MiB.
 PATTERN_PERIOD = 65521
@@ -60,19 +60,14 @@ class End(Generic[Buffer]):
 
 
 class Leader(End[Buffer]):
-    def __init__(self, endpoint: Endpoint, memory: Memory[Buffer], gives_orders: bool) -> None:
-        super().__init__(endpoint, memory)
-        self._gives_orders = gives_orders
-
     async def _give(self, order: Order) -> None:
         """Returns once the follower is awake."""
-        if self._gives_orders:
-            await self._send(bytearray(ORDER.pack(MOVES.index(order.move), *order[1:])))
-            await self._await_nod()
+        await self._send(bytearray(ORDER.pack(MOVES.index(order.move), *order[1:])))
+        await self._await_nod()
 
     def _compare(self, order: Order, sent: Buffer, received: Buffer) -> None:
         if not self._memory.equal(sent, received):
-            raise ValueError(f"a message of {order.size} bytes {CHANGED}")
+            raise DataChanged(f"a message of {order.size} bytes came back changed")
 
     async def _echo(self, order: Order) -> Tuple[Buffer, Buffer]:
         # As in ucx_perftest, what is received and what is sent have a buffer each.

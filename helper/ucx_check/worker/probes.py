@@ -10,9 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Dict, List, Optional, Set
 
-from .. import libc, libraries, protocol, run_path
 from ..bindings import BINDINGS
-from . import cuda, libucp
+from ..facts.node import Gpus
+from ..system import libc, libraries, run_path
+from . import cuda, libucp, protocol
 from .channel import Channel, error_text
 
 NVML_NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
@@ -105,18 +106,18 @@ def _pynvml_files() -> List[str]:
     return list(files.values())
 
 
-def _nvml_gpus() -> protocol.Gpus:
+def _nvml_gpus() -> Gpus:
     pynvml = importlib.import_module("pynvml")
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         if type(error).__name__ not in NVML_NO_DRIVER:
             raise
-        return protocol.Gpus([], has_driver=False)
+        return Gpus([], has_driver=False)
     handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
     # Older releases give bytes.
     names = [os.fsdecode(pynvml.nvmlDeviceGetName(handle)) for handle in handles]
-    return protocol.Gpus(names, has_driver=True)
+    return Gpus(names, has_driver=True)
 
 
 def gpus(channel: Channel) -> None:

@@ -13,9 +13,9 @@ import time
 from types import ModuleType
 from typing import Any, Awaitable, Callable, Coroutine, List, Optional, Tuple
 
-from .. import protocol
 from ..bindings import BINDINGS, Binding
-from . import libucp
+from ..facts.link import CUDA
+from . import libucp, protocol
 from .channel import Channel
 from .cuda import CudaMemory
 from .memory import HostMemory, Memory, MemoryFailure
@@ -58,10 +58,10 @@ def _proof(secret: str, side: str) -> bytearray:
     return bytearray(hmac.digest(secret.encode(), side.encode(), "sha256"))
 
 
-async def _proven_side(endpoint: Endpoint, secret: str, *sides: str) -> Optional[str]:
+async def _proves(endpoint: Endpoint, secret: str, side: str) -> bool:
     offered = _proof("", "")
     await endpoint.recv(offered)
-    return next((s for s in sides if hmac.compare_digest(offered, _proof(secret, s))), None)
+    return hmac.compare_digest(offered, _proof(secret, side))
 
 
 async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Order:
@@ -75,20 +75,19 @@ async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Orde
     return await task
 
 
-async def _listen(channel: Channel, module: ModuleType, secret: str, memory: Memory[Any]) -> None:
-    never = asyncio.Event()
+async def _listen(channel: Channel, module: ModuleType, memory: Memory[Any]) -> None:
+    secret = os.urandom(16).hex()
     proven: List[Endpoint] = []
 
     # Each connection has a task of its own, so a stranger's silence holds up no other.
     async def serve(endpoint: Endpoint) -> None:
-        side = await _proven_side(endpoint, secret, "leader", "sender")
-        if not side:
+        if not await _proves(endpoint, secret, "sender"):
             return
         proven.append(endpoint)
         await endpoint.send(_proof(secret, "listener"))
         follower = Follower(endpoint, memory)
         try:
-            while side == "leader":
+            while True:
                 await follower.obey(
                     await _dozing(follower.order(), lambda: proven[-1] is endpoint)
                 )
@@ -96,14 +95,10 @@ async def _listen(channel: Channel, module: ModuleType, secret: str, memory: Mem
             # Or the binding would only log it, and the sender might wait for ever.
             channel.answer(protocol.Raised(str(error)))
             os._exit(1)
-        for size in protocol.MESSAGE_SIZES:
-            await follower.echo(size)
-        # Returning would drop the endpoint, perhaps ahead of the last echo.
-        await never.wait()
 
     listener = module.create_listener(serve)
-    channel.answer(protocol.Listening(listener.port))
-    await never.wait()
+    channel.answer(protocol.Listening(secret, listener.port))
+    await asyncio.Event().wait()
 
 
 def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
@@ -116,17 +111,17 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
         return ""
 
 
-async def _send(channel: Channel, module: ModuleType, secret: str, memory: Memory[Any]) -> None:
+async def _send(channel: Channel, module: ModuleType, memory: Memory[Any]) -> None:
     # Now, while the listener is still starting too.
     module.init()
     channel.answer(protocol.Started())
     target = channel.request(protocol.Connect)
     endpoint = await module.create_endpoint(target.address, target.port)
-    await endpoint.send(_proof(secret, "leader" if target.takes_orders else "sender"))
-    if not await _proven_side(endpoint, secret, "listener"):
+    await endpoint.send(_proof(target.secret, "sender"))
+    if not await _proves(endpoint, target.secret, "listener"):
         raise ConnectionError("the listener there does not belong to this run")
 
-    leader = Leader(endpoint, memory, target.takes_orders)
+    leader = Leader(endpoint, memory)
     for moves in channel.requests(protocol.Moves):
         if moves.kind != protocol.ECHO:
             channel.answer(protocol.Timed([await leader.time(moves.kind, *s) for s in moves.plan]))
@@ -142,12 +137,12 @@ async def _send(channel: Channel, module: ModuleType, secret: str, memory: Memor
 
 
 def _memory(kind: str) -> Memory[Any]:
-    return CudaMemory() if kind == protocol.CUDA else HostMemory()
+    return CudaMemory() if kind == CUDA else HostMemory()
 
 
 def _play(
     channel: Channel,
-    role: Callable[[Channel, ModuleType, str, Memory[Any]], Coroutine[Any, Any, None]],
+    role: Callable[[Channel, ModuleType, Memory[Any]], Coroutine[Any, Any, None]],
 ) -> None:
     traffic = channel.request(protocol.Traffic)
     module = [importlib.import_module(name) for name in [*traffic.first, traffic.binding]][-1]
@@ -155,7 +150,7 @@ def _play(
     memory = _memory(traffic.memory)
     loop = asyncio.SelectorEventLoop(YieldingSelector() if traffic.yields else None)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(role(channel, module, traffic.secret, memory))
+    loop.run_until_complete(role(channel, module, memory))
 
 
 def listen(channel: Channel) -> None:

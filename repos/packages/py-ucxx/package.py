@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "7d6f782e9df90d2e53f77c95772a27d07704abd581f30f8db4b786c173b6aba3"
+HELPER_DIGEST = "296a093549778b0a73aaadabaaf0ba1b286c4ba2e7e852ecc2fc235faa47b093"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

@@ -1,0 +1,152 @@
+"""One task's part: it listens, echoes data off the next task, and then follows orders."""
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import Dict, List, Optional, Union
+
+from ..facts.link import Echo, Speed
+from ..facts.node import LOOPBACK, NodeFacts
+from ..link import gpu_echo, timing, transfer
+from ..link.transfer import Link, Listener, Socket, Terms, TransferFailure
+from ..node import addresses, gather
+from .orders import Order, Reply
+
+# The rest is for the cures. Also, a task that started earlier would take a waiting one for dead.
+SENDERS_SHARE_OF_TIME = 0.6
+# For an echo that may well hang, once its processes have started. A slow node gets more.
+SHORTEST_TRIAL, TRIALS_SHARE_OF_TIME = 3.0, 0.1
+
+
+def _patience(terms: Terms) -> float:
+    return max(SHORTEST_TRIAL, (terms.deadline - time.monotonic()) * TRIALS_SHARE_OF_TIME)
+
+
+def _unequal_mtus(own: NodeFacts, peer: NodeFacts, ways: List[str]) -> Optional[List[int]]:
+    for address in ways:
+        here = own.interface_of(addresses.source_address(address))
+        if here and (there := peer.interface_of(address)) and here.mtu != there.mtu:
+            return [here.mtu, there.mtu]
+    return None
+
+
+class Agent(contextlib.ExitStack):
+    """Closing it ends the task's listener, its link to the next task, and any server."""
+
+    def __init__(self, rank: int, node: NodeFacts, terms: Terms) -> None:
+        super().__init__()
+        self._rank, self._node, self._terms = rank, node, terms
+        self._listener: Optional[Listener] = None
+        self._link: Optional[Link] = None
+        self._speed: Optional[Speed] = None
+        self._servers: Dict[int, contextlib.ExitStack] = {}
+
+    def listen(self) -> Socket:
+        self._listener = self.enter_context(Listener(self._terms))
+        self._link = self.enter_context(Link(self._terms))
+        return self._listener.socket
+
+    def _dead_ends_of_jobs(
+        self, peer: NodeFacts, far: Union[Listener, Socket], first: str
+    ) -> Dict[str, str]:
+        """A user's program connects where get_address() or Dask says, not where we would."""
+        published = {peer.loaded and peer.loaded.address, peer.routed_address} - {first, LOOPBACK}
+        found: Dict[str, str] = {}
+        for address in published.intersection(transfer.ways(self._node, peer)):
+            with Link(self._terms) as link, contextlib.suppress(TransferFailure):
+                link.echo(far, [str(address)], _patience(self._terms))
+            found.update(link.dead_ends)
+        return found
+
+    def echo(self, peer: NodeFacts, socket: Socket) -> Echo:
+        assert self._listener and self._link
+        link, ways = self._link, transfer.ways(self._node, peer)
+        if not ways:
+            return Echo(error="it has no IPv4 address of its own on an interface that is up")
+        far: Union[Listener, Socket] = (
+            self._listener if socket == self._listener.socket else socket
+        )
+        link.deadline -= (link.deadline - time.monotonic()) * (1 - SENDERS_SHARE_OF_TIME)
+        # First, since a listener rests only on its latest connection.
+        echo = Echo(dead_ends=self._dead_ends_of_jobs(peer, far, ways[0]))
+        try:
+            echo.transfer = link.echo(far, ways)
+            ways = [echo.transfer.address]
+            echo.dead_ends.pop(echo.transfer.address, None)
+        except TransferFailure as failure:
+            echo.error, echo.data_changed = str(failure), failure.data_changed
+        echo.dead_ends.update(link.dead_ends)
+        return replace(echo, mtus=_unequal_mtus(self._node, peer, ways))
+
+    def perform(self, order: Order) -> Optional[Reply]:
+        if order.listening is not None and self._listener and self._link and self._link.sender:
+            self._listener.worker.set_awake(self._rank in order.listening)
+            self._link.sender.set_awake(self._rank in order.ranks)
+        if self._rank not in order.ranks:
+            return None
+        deadline = min(self._terms.deadline, time.monotonic() + order.seconds)
+        terms = self._terms.changed(order.settings)._replace(deadline=deadline)
+        own = replace(order, targets=order.targets[order.ranks.index(self._rank) :][:1])
+        try:
+            reply: Reply = getattr(self, f"_{order.action}")(own, terms)
+        except TransferFailure as failure:
+            error = str(failure) if time.monotonic() < deadline else None
+            return Reply(error, failure.data_changed)
+        return reply
+
+    def _time(self, order: Order, terms: Terms) -> Reply:
+        assert self._link
+        self._link.deadline = terms.deadline
+        self._speed = timing.measure(self._link, self._speed, order.brief)
+        return Reply(speed=self._speed)
+
+    def _measure_load(self, *_: object) -> Reply:
+        return Reply(core_share=gather.core_share())
+
+    def _release(self, *_: object) -> Reply:
+        self.close()
+        return Reply()
+
+    def _try_echo(self, order: Order, terms: Terms) -> Reply:
+        (target,) = order.targets
+        with contextlib.ExitStack() as held:
+            link, far = transfer.ends(terms, held, target.socket)
+            return Reply(transfer=link.echo(far, target.addresses, _patience(terms)))
+
+    def _echo_gpu_within(self, order: Order, terms: Terms) -> Reply:
+        echo = gpu_echo.within_host(self._node, terms, order.targets[0].addresses[0])
+        # What that took, the echo to the next node takes too.
+        self._terms = self._terms.changed(echo.settings)
+        return Reply(gpu_echo=echo)
+
+    def _echo_gpu_across(self, order: Order, terms: Terms) -> Reply:
+        ((host, ways, socket),) = order.targets
+        assert socket
+        return Reply(gpu_echo=gpu_echo.to_peer(self._node, terms, host, ways, socket))
+
+    def _serving(self, server: contextlib.ExitStack, socket: Socket) -> Reply:
+        self._servers[socket.port] = server
+        return Reply(socket=socket)
+
+    def _listen(self, order: Order, terms: Terms) -> Reply:
+        terms = terms._replace(listeners_memory=order.memory, yields=False)
+        listener = self.enter_context(Listener(terms))
+        return self._serving(listener, listener.socket)
+
+    def _listen_beside_gpu_sender(self, order: Order, terms: Terms) -> Reply:
+        assert self._node.cuda
+        terms = gpu_echo.terms_on_gpu(terms, self._node.cuda)
+        return self._listen(replace(order, memory=terms.listeners_memory), terms)
+
+    def _serve_perftest(self, order: Order, terms: Terms) -> Reply:
+        from ..link import perftest
+
+        assert self._node.loaded
+        libucp = self._node.loaded.named("ucp")[0].path
+        test = perftest.Test(libucp, order.plan, order.memory, terms.deadline, terms.environ)
+        server = self.enter_context(contextlib.ExitStack())
+        return self._serving(server, Socket(server.enter_context(perftest.server(test)), ""))
+
+    def _end_server(self, order: Order, _: Terms) -> Reply:
+        self._servers.pop(order.port).close()
+        return Reply()

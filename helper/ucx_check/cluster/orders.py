@@ -1,0 +1,113 @@
+"""Once the ring has echoed, task 0 tells the others what to do next, by numbered notes.
+
+Each task then looks for one note at a time, however many tasks there are.
+"""
+
+import itertools
+import time
+from dataclasses import asdict, dataclass, field, replace
+from typing import Callable, Dict, List, NamedTuple, Optional
+
+from ..facts.codec import decode
+from ..facts.link import HOST, GpuEcho, Speed, Transfer
+from ..link.transfer import Socket
+from ..worker.protocol import Plan
+from . import notes
+from .mailbox import Mailbox
+
+
+class Target(NamedTuple):
+    host: str
+    addresses: List[str]
+    socket: Optional[Socket] = None
+
+
+@dataclass
+class Order:
+    # The name of a method of `agent.Agent`.
+    action: str
+    ranks: List[int]
+    # For each of those tasks, if it is to connect.
+    targets: List[Target] = field(default_factory=list)
+    # For what it starts. None takes a variable away.
+    settings: Dict[str, Optional[str]] = field(default_factory=dict)
+    memory: str = HOST
+    plan: Plan = field(default_factory=list)
+    # Of a server that is to end.
+    port: int = 0
+    # If it is given, all other tasks stop their listeners, and those not in `ranks` their senders.
+    listening: Optional[List[int]] = None
+    # Whether a link is to be timed with less data, and so less exactly.
+    brief: bool = False
+    # What is left of the coordinator's time.
+    seconds: float = 0.0
+
+
+@dataclass
+class Reply:
+    """With nothing in it, the task was done, or had no time."""
+
+    error: Optional[str] = None
+    data_changed: bool = False
+    transfer: Optional[Transfer] = None
+    speed: Optional[Speed] = None
+    gpu_echo: Optional[GpuEcho] = None
+    core_share: Optional[float] = None
+    # Of a server that has started.
+    socket: Optional[Socket] = None
+
+
+# Gives None for an order to other tasks.
+Perform = Callable[[Order], Optional[Reply]]
+
+
+class Dispatcher:
+    """Task 0's side."""
+
+    def __init__(self, mailbox: Mailbox, perform: Perform, deadline: float) -> None:
+        self._mailbox, self._perform, self.deadline = mailbox, perform, deadline
+        self._numbers = itertools.count()
+
+    def tell(self, order: Order) -> int:
+        """Gives the order's number. Each task follows its orders by those."""
+        number = next(self._numbers)
+        order = replace(order, seconds=self.deadline - time.monotonic())
+        self._mailbox.post(f"order.{number}", asdict(order))
+        _reply(self._mailbox, number, order, self._perform)
+        return number
+
+    def _replies(self, order: Order, deadline: float) -> List[object]:
+        mailbox, number = self._mailbox, self.tell(order)
+        asked = set(order.ranks)
+        mailbox.wait_for_all(
+            lambda rank: rank not in asked or mailbox.has(f"reply.{number}.{rank}"), deadline
+        )
+        return [mailbox.read(f"reply.{number}.{rank}") for rank in order.ranks]
+
+    def ask(self, order: Order) -> List[Reply]:
+        """The reply of each of the order's tasks. One that is late has an empty one."""
+        return [decode(Reply, note or {}) for note in self._replies(order, self.deadline)]
+
+    def silent(self, order: Order, deadline: float) -> List[int]:
+        """Those of the order's tasks that do not reply by then."""
+        return [
+            rank for rank, note in zip(order.ranks, self._replies(order, deadline)) if not note
+        ]
+
+
+def _reply(mailbox: Mailbox, number: int, order: Order, perform: Perform) -> None:
+    if reply := perform(order):
+        mailbox.post(f"reply.{number}.{mailbox.task.rank}", asdict(reply))
+
+
+def follow(mailbox: Mailbox, perform: Perform, deadline: float) -> None:
+    """Until the run is over."""
+    for number in itertools.count():
+        name = f"order.{number}"
+        mailbox.wait(
+            lambda: mailbox.has(name) or mailbox.is_over() or notes.is_foreign(mailbox, 0),  # noqa: B023
+            deadline,
+        )
+        if notes.is_foreign(mailbox, 0) or (note := mailbox.read(name)) is None:
+            return
+        _reply(mailbox, number, decode(Order, note), perform)

@@ -1,0 +1,172 @@
+"""A run from start to end: the tasks join, one concludes for all, and all learn the verdict."""
+
+import contextlib
+import socket
+import sys
+import time
+from dataclasses import replace
+from typing import Callable, Optional
+
+from .. import checks
+from ..facts.link import Echo
+from ..facts.node import FOR_BUILD
+from ..facts.run import RunFacts
+from ..link.transfer import Terms, TransferFailure
+from ..node import gather
+from ..node.gather import Request
+from ..worker.process import Interrupted
+from . import notes
+from .agent import Agent
+from .coordinator import Coordinator
+from .mailbox import VERDICT, Mailbox
+from .orders import Dispatcher, follow
+
+# The timeout ends with three such pauses: to gather, to pass on the verdict, and to clear up.
+LONGEST_MARGIN = 1.0
+# mpirun kills a task one second after it asks it to end.
+MARGIN_WHEN_INTERRUPTED = 0.25
+# A task that started earlier ends earlier.
+COORDINATORS_SHARE_OF_TIME = 0.9
+# With less time than this, a task that is only late could be taken for dead.
+SECONDS_TO_REPLY = 1.0
+
+# A subcommand, which adds its facts to the survey. It runs on task 0, after a check that passed.
+Sequel = Callable[[Coordinator, Request], None]
+
+
+def _met(mailbox: Mailbox, blank: RunFacts) -> RunFacts:
+    tasks = [notes.of_task(mailbox, rank) for rank in range(mailbox.task.size)]
+    return replace(blank, tasks=tasks, launched=mailbox.task.nodes, shared_dir=mailbox.shared_dir)
+
+
+def _take_part(mailbox: Mailbox, request: Request, held: contextlib.ExitStack) -> Agent:
+    """Posts this task's name, then its node and listener, then its echo."""
+    rank, following = mailbox.task.rank, (mailbox.task.rank + 1) % mailbox.task.size
+    host = request.environ.get("SLURMD_NODENAME") if mailbox.task.nodes else None
+    host = host or socket.gethostname()
+    notes.post_host(mailbox, host)
+
+    node, echo = notes.Node(gather.node(request, host), None), Echo()
+    agent = held.enter_context(Agent(rank, node.facts, Terms.of(request, node.facts)))
+    if request.purpose != FOR_BUILD and checks.has_right_ucx(node.facts):
+        try:
+            node.socket = agent.listen()
+        except TransferFailure as failure:
+            echo = Echo(error=str(failure), cannot_listen=True)
+    notes.post_node(mailbox, node)
+
+    def is_next_settled() -> object:
+        is_there = notes.node_of(mailbox, following) or notes.is_foreign(mailbox, following)
+        return is_there or mailbox.is_over()
+
+    if node.socket and mailbox.wait(is_next_settled, request.deadline):
+        if (peer := notes.node_of(mailbox, following)) and peer.socket:
+            echo = agent.echo(peer.facts, peer.socket)
+    notes.post_echo(mailbox, rank, echo)
+    return agent
+
+
+def _spare(deadline: float) -> float:
+    """The seconds that the coordinator leaves, in which to learn whether a task has died."""
+    left = deadline - time.monotonic()
+    return min(left / 2, max(left * (1 - COORDINATORS_SHARE_OF_TIME), 1.5 * SECONDS_TO_REPLY))
+
+
+def _coordinate(
+    mailbox: Mailbox, agent: Agent, request: Request, facts: RunFacts, then: Optional[Sequel]
+) -> None:
+    spare = _spare(request.deadline) if mailbox.joined else 0.0
+    dispatcher = Dispatcher(mailbox, agent.perform, request.deadline - spare)
+    coordinator = Coordinator(dispatcher, facts)
+    for rank, echo in coordinator.cured_echoes():
+        notes.post_echo(mailbox, rank, echo)
+    # Nothing is measured in a ring that has failed.
+    if all(task.echo and task.echo.transfer for task in facts.tasks):
+        coordinator.measure()
+        if not coordinator.is_whole() and request.deadline - time.monotonic() > SECONDS_TO_REPLY:
+            coordinator.survey.lost = coordinator.release(request.deadline)
+    elif request.purpose != FOR_BUILD:
+        return
+    if then and checks.judge(facts).passed:
+        coordinator.release(dispatcher.deadline)
+        then(coordinator, request._replace(deadline=dispatcher.deadline))
+    notes.post_survey(mailbox, coordinator.survey)
+
+
+def _take_part_and_wait(
+    mailbox: Mailbox, request: Request, blank: RunFacts, margin: float, then: Optional[Sequel]
+) -> None:
+    request = request._replace(deadline=request.deadline - 3 * margin)
+    mailbox.join(request.deadline)
+    with contextlib.ExitStack() as held:
+        agent = _take_part(mailbox, request, held)
+        if mailbox.task.rank == 0:
+            mailbox.wait_for_all(
+                lambda rank: notes.has_finished(mailbox, rank) or mailbox.is_over(),
+                request.deadline + margin,
+            )
+            _coordinate(mailbox, agent, request, _met(mailbox, blank), then)
+        else:
+            follow(mailbox, agent.perform, request.deadline + margin)
+
+
+def _show_to_be_alive(mailbox: Mailbox, deadline: float) -> None:
+    """So that tasks which the launcher ends for another's fault are not taken for dead."""
+    if not notes.has_finished(mailbox, mailbox.task.rank):
+        notes.post_echo(mailbox, mailbox.task.rank, Echo())
+    mailbox.wait_for_all(
+        lambda rank: notes.has_finished(mailbox, rank) or not notes.has_joined(mailbox, rank),
+        deadline,
+    )
+
+
+def run(
+    mailbox: Mailbox,
+    request: Request,
+    blank: RunFacts,
+    conclude: Callable[[RunFacts], bool],
+    then: Optional[Sequel] = None,
+) -> bool:
+    """Whether the run passed. `conclude` is called on one task only, with `blank` filled in."""
+    task, deadline = mailbox.task, request.deadline
+    margin = min(LONGEST_MARGIN, (deadline - time.monotonic()) / 10) if task.size > 1 else 0.0
+    interrupted = False
+    try:
+        _take_part_and_wait(mailbox, request, blank, margin, then)
+    except Interrupted:
+        if not mailbox.joined:
+            raise
+        interrupted, margin = True, MARGIN_WHEN_INTERRUPTED
+    except BaseException:
+        if mailbox.joined:
+            mailbox.close()
+        raise
+
+    def soon() -> float:
+        return time.monotonic() + margin
+
+    reporting, verdict = False, None
+    try:
+        if interrupted:
+            _show_to_be_alive(mailbox, soon())
+        # Task 0 gets here first, unless it is the one that is missing. The claimant may die too.
+        reporting = mailbox.claim_the_report() or not mailbox.wait(mailbox.is_over, soon())
+        if reporting:
+            facts = replace(_met(mailbox, blank), survey=notes.survey_of(mailbox))
+            # Shown before any task exits, since a launcher may then kill the rest.
+            mailbox.post(VERDICT, conclude(replace(facts, interrupted=interrupted)))
+        verdict = mailbox.read(VERDICT)
+        mailbox.leave()
+        # After a pass every task is there, and must get to see the verdict.
+        patience = max(deadline, soon()) if verdict and not interrupted else soon()
+        if reporting:
+            mailbox.wait_for_all(lambda rank: not mailbox.has(f"present.{rank}"), patience)
+        else:
+            mailbox.wait(lambda: not mailbox.has(VERDICT), patience + margin / 2)
+    finally:
+        # The directory may by now be that of the step's next check, which has no verdict yet.
+        if reporting or mailbox.has(VERDICT):
+            mailbox.close()
+    if verdict is None:
+        print(f"ucx-py-check: the run ended without task {task.rank}", file=sys.stderr)
+    return verdict is True

@@ -1,0 +1,109 @@
+"""What is known of Dask, and of a cluster."""
+
+from dataclasses import dataclass, field
+from typing import Dict, List, Optional
+
+from .link import GpuEcho, Transfer
+
+# The protocol of the package ucx_dask.
+TLS_UCX = "tls+ucx"
+
+
+@dataclass
+class Stack:
+    """The Dask that is installed."""
+
+    dask: str
+    distributed: str
+    # tls+ucx, or else ucx or ucxx. None if no backend serves the binding.
+    protocol: Optional[str]
+    backend: str
+    # The UCX variables that Dask derives for ucx://. None if it does not tell.
+    settings: Optional[Dict[str, str]]
+    # The name of Dask's own protocol for the binding, ucx or ucxx, if it has one.
+    ucx_protocol: Optional[str] = None
+    multi_buffer: bool = False
+    # Why tls+ucx is not the protocol.
+    tls_ucx_error: Optional[str] = None
+    # What is wrong with the user's key for it.
+    key_error: Optional[str] = None
+    # Why a lambda cannot be sent to a worker.
+    pickle_error: Optional[str] = None
+    # What a scheduler on tcp:// or ucx:// publishes, unless it is told otherwise.
+    default_host: str = ""
+
+
+@dataclass
+class Framing:
+    """Whether each side has the backend's `multi-buffer`. Sides that differ must not meet."""
+
+    here: bool = False
+    there: bool = False
+
+
+@dataclass
+class DaskWorker:
+    address: str
+    host: str = ""
+    python: str = ""
+    distributed: str = ""
+    # These are None, and the others empty, in a worker that has loaded no binding.
+    binding: Optional[str] = None
+    binding_version: Optional[str] = None
+    ucx_version: Optional[str] = None
+    libraries: List[str] = field(default_factory=list)
+    # The UCX variables of its environment, over those that Dask derived.
+    settings: Dict[str, str] = field(default_factory=dict)
+    # Why it could not describe itself.
+    error: Optional[str] = None
+    # The error of each worker that it could not exchange data with, by that one's address.
+    unreachable: Dict[str, str] = field(default_factory=dict)
+    # Why it has gone on over TLS, on tls+ucx://.
+    ucx_failure: Optional[str] = None
+
+
+@dataclass
+class Job:
+    bytes: int
+    seconds: float
+    # Of all its runs. If they are too few, the workers may know why.
+    ucx_bytes: int = 0
+    ucx_failure: Optional[str] = None
+
+
+@dataclass
+class Failure:
+    """Of the step at which the gathering stopped."""
+
+    step: str
+    cause: str
+    timed_out: bool = False
+
+
+# The steps.
+IMPORT, ECHO, KEY, JOB = "import", "echo", "key", "job"
+FILE, CONNECT, DESCRIBE = "file", "connect", "describe"
+
+
+@dataclass
+class Dask:
+    """Its fields are the keys of --json's `dask`. What was not found out is None."""
+
+    stack: Optional[Stack] = None
+    # Of a running cluster.
+    scheduler: Optional[str] = None
+    workers: Optional[List[DaskWorker]] = None
+    job: Optional[Job] = None
+    tcp_job: Optional[Job] = None
+    # Under the settings that Dask derives for ucx://.
+    echo: Optional[Transfer] = None
+    gpu_echo: Optional[GpuEcho] = None
+    framing: Optional[Framing] = None
+    # Whether the port of a scheduler that does not answer takes a plain TCP connection.
+    port_is_open: bool = False
+    failure: Optional[Failure] = None
+
+    def settings_in_force(self, environment: Dict[str, str]) -> Dict[str, str]:
+        """The environment wins over Dask's configuration."""
+        derived = (self.stack and self.stack.settings) or {}
+        return {name: value for name, value in derived.items() if name not in environment}

@@ -1,0 +1,1 @@
+"""Two processes, on one node or two, and the data between them."""

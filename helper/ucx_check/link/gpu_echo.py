@@ -1,0 +1,93 @@
+"""An echo from GPU memory, and the further ones that find out why it failed or went slowly."""
+
+import contextlib
+import time
+from dataclasses import replace
+from typing import Dict, Optional, Sequence
+
+from ..facts import transports
+from ..facts.link import CUDA, HOST, GpuEcho
+from ..facts.node import CudaDevices, NodeFacts
+from ..worker.protocol import PING
+from . import cures, transfer
+from .transfer import Socket, Terms, TransferFailure
+
+# Large enough that the route shows in the time. A slow link gets the smaller one only.
+TIMED_SIZES, SLOW, ROUND_TRIPS = (1 << 20, 8 << 20), 0.05, 2
+# A driver that hangs must leave time for what comes after it.
+SHARE_OF_TIME = 0.5
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def terms_on_gpu(terms: Terms, devices: CudaDevices) -> Terms:
+    """The sender takes the job's first GPU, and the listener its second if there is one."""
+    terms = terms._replace(memory=CUDA, listeners_memory=CUDA)
+    if (count := len(devices.names)) > 1:
+        given = terms.environ.get(VISIBLE, ",".join(map(str, range(count)))).split(",")[:count]
+        return terms._replace(listeners_settings={VISIBLE: ",".join(given[1:] + given[:1])})
+    if devices.exclusive:
+        # Or the check would find the GPU busy with its own other end.
+        return terms._replace(
+            listeners_memory=HOST, listeners_settings=terms.binding.without_thread
+        )
+    return terms
+
+
+def _within_share(terms: Terms) -> Terms:
+    now = time.monotonic()
+    return terms._replace(deadline=now + (terms.deadline - now) * SHARE_OF_TIME)
+
+
+def _echo(
+    terms: Terms, blank: GpuEcho, addresses: Sequence[str], far: Optional[Socket] = None
+) -> GpuEcho:
+    try:
+        with contextlib.ExitStack() as held:
+            link, listener = transfer.ends(_within_share(terms), held, far)
+            moved = link.echo(listener, addresses)
+            for size in (size for size in TIMED_SIZES if size <= moved.bytes * 8):
+                (seconds,) = link.time(PING, [(size, ROUND_TRIPS)])
+                blank = replace(blank, timed_bytes=size, seconds=seconds)
+                if seconds > SLOW:
+                    break
+    except TransferFailure as failure:
+        return replace(blank, error=str(failure), data_changed=failure.data_changed)
+    return replace(blank, bytes=moved.bytes, transports=moved.transports, route=link.gpu_route)
+
+
+def _with_culprits(node: NodeFacts, terms: Terms, slow: GpuEcho, address: str) -> GpuEcho:
+    cured = []
+
+    def is_direct(unset: Dict[str, Optional[str]]) -> bool:
+        echo = _echo(terms.changed({**unset, **slow.settings}), slow, [address])
+        if echo.error or echo.route != transports.CUDA_IPC or echo.timed_bytes < slow.timed_bytes:
+            return False
+        cured.append(echo)
+        return True
+
+    culprits = cures.culprits(node.environment, is_direct)
+    rates = [echo.timed_bytes / echo.seconds for echo in cured if echo.seconds]
+    return replace(slow, culprits=culprits, cured_bytes_per_second=max(rates, default=None))
+
+
+def within_host(node: NodeFacts, terms: Terms, address: str) -> GpuEcho:
+    assert node.cuda
+    terms = terms_on_gpu(terms, node.cuda)
+    blank = GpuEcho(node.host, node.host, peer_memory=terms.listeners_memory)
+    echo = _echo(terms, blank, [address])
+    cure = terms.binding.without_thread
+    can_copy = transports.matching("cuda_copy", node.usable)
+    if echo.error and cure and can_copy and not cure.items() <= terms.environ.items():
+        if echo.hindrance() is None and not echo.data_changed:
+            terms = terms.changed(cure)
+            cured = _echo(terms, replace(blank, settings=cure, uncured=echo.error), [address])
+            echo = echo if cured.error else cured
+    if echo.route == transports.HOST_COPY and echo.peer_memory == CUDA:
+        return _with_culprits(node, terms, echo, address)
+    return echo
+
+
+def to_peer(
+    node: NodeFacts, terms: Terms, peer: str, addresses: Sequence[str], far: Socket
+) -> GpuEcho:
+    return _echo(terms._replace(memory=CUDA), GpuEcho(node.host, peer), addresses, far)

@@ -1,0 +1,230 @@
+"""A link between two workers, on one node or two. The ring and `bench` both use it."""
+
+import contextlib
+import functools
+import math
+import re
+import time
+from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
+
+from ..bindings import Binding
+from ..facts import transports, ucx_log
+from ..facts.link import CUDA, HOST, Transfer
+from ..facts.node import LOOPBACK, NodeFacts
+from ..node.gather import Request
+from ..worker import protocol
+from ..worker.process import Worker, WorkerFailure
+from ..worker.protocol import ECHO, MESSAGE_SIZES
+
+# The seconds that an address gets while others are still to be tried.
+PATIENCE = 10.0
+# Sent to another node first, so that the echo can be cut down to what a slow link can carry.
+TRIAL_SIZES, GROWTH, LONGEST_ECHO = (16 << 10, 64 << 10, 256 << 10), 4, 4.0
+# All that UCX does about headers newer than itself is to print this.
+NEWER_HEADERS = re.compile(r"version is incompatible[:,] required\D+(\d+\.\d+)")
+MOST_ADDRESSES_WITHIN_HOST = 3
+
+
+class TransferFailure(WorkerFailure):
+    pass
+
+
+class Terms(NamedTuple):
+    """What the workers of a link run under."""
+
+    binding: Binding
+    deadline: float
+    environ: Mapping[str, str]
+    # Modules that the workers import ahead of the binding.
+    first_imports: Sequence[str] = ()
+    # Those of ucx.conf that are in force. UCX warns of an unused one only in the environment.
+    file_settings: Mapping[str, str] = {}
+    # The sender's, and the listener's.
+    memory: str = HOST
+    listeners_memory: str = HOST
+    listeners_settings: Mapping[str, str] = {}
+    # Whether a worker gives way to other processes while it waits. A job's do not.
+    yields: bool = True
+
+    @classmethod
+    def of(cls, request: Request, node: NodeFacts) -> "Terms":
+        environ, imports = request.worker_environ, request.first_imports
+        return cls(node.binding, request.deadline, environ, imports, node.file_settings())
+
+    def changed(self, settings: Mapping[str, Optional[str]]) -> "Terms":
+        """None takes a variable away."""
+        merged = {**self.environ, **settings}
+        return self._replace(environ={k: v for k, v in merged.items() if v is not None})
+
+    def start(self, role: str) -> Worker:
+        # The listener keeps the user's log settings, since those can stop a job too.
+        environ, memory = {**self.environ, **self.listeners_settings}, self.listeners_memory
+        if role == "send":
+            environ, memory = (
+                {**self.file_settings, **self.environ, **ucx_log.AUDIBLE},
+                self.memory,
+            )
+            if memory == CUDA:
+                environ["UCX_PROTO_INFO"] = "y"
+        worker = Worker(role, self.deadline, environ)
+        first = list(self.first_imports)
+        worker.tell(protocol.Traffic(self.binding.module, first, memory, self.yields))
+        return worker
+
+
+class Socket(NamedTuple):
+    """Of a listener, which answers only those who have the secret."""
+
+    port: int
+    secret: str
+
+
+class Listener(contextlib.ExitStack):
+    """The far end of a link, started on this node."""
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__()
+        self.worker = self.enter_context(terms.start("listen"))
+
+    @functools.cached_property
+    def socket(self) -> Socket:
+        """Waits until it listens."""
+        try:
+            listening = self.worker.answer(protocol.Listening)
+        except WorkerFailure as failure:
+            raise TransferFailure(f"cannot open a listener: {failure}") from None
+        return Socket(listening.port, listening.secret)
+
+
+def ways(sender: NodeFacts, peer: NodeFacts) -> List[str]:
+    """The peer's addresses, the best first."""
+    if peer.host == sender.host:
+        # UCX 1.9 and 1.20 have trouble with loopback.
+        return [*peer.addresses[:MOST_ADDRESSES_WITHIN_HOST], LOOPBACK]
+    # A container bridge has the same address on every node.
+    return [address for address in peer.addresses if address not in sender.addresses]
+
+
+class Link(contextlib.ExitStack):
+    """The sending end. Closing it ends its workers."""
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__()
+        self._terms = terms
+        # Of what it is asked next. The workers live until that of the terms.
+        self.deadline = terms.deadline
+        # The seconds that each `time` may take, within that.
+        self.patience = math.inf
+        # In bytes a second, and rough: the echo's time includes all that goes with it.
+        self.echo_rate = 0.0
+        # After an echo from GPU memory, if it can be told.
+        self.gpu_route: Optional[str] = None
+        # The error of each address that was tried in vain.
+        self.dead_ends: Dict[str, str] = {}
+        # Known only if it is on this node.
+        self._listener: Optional[Listener] = None
+        # Started now, so that both ends import at once.
+        self._spare: Optional[Worker] = self.enter_context(terms.start("send"))
+        # Once it is connected.
+        self.sender: Optional[Worker] = None
+
+    def _time_left(self) -> float:
+        return max(0.0, self.deadline - time.monotonic())
+
+    def _told(self, failure: WorkerFailure) -> str:
+        """A listener that has died knows the cause better."""
+        if self._listener and self._listener.worker.has_news():
+            try:
+                self._listener.worker.answer(protocol.Started)
+            except WorkerFailure as listeners:
+                return f"{failure}\nThe listener: {listeners}"
+        return str(failure)
+
+    def _echoed(
+        self, sender: Worker, sizes: Sequence[int], patience: float
+    ) -> Tuple[Optional[int], str]:
+        """The bytes that came over TCP, and UCX's text about the endpoint."""
+        sender.tell(protocol.Moves(ECHO, [(size, 0) for size in sizes]))
+        tcp_bytes = sender.answer(protocol.Echoed, min(patience, self._time_left())).tcp_bytes
+        try:
+            return tcp_bytes, sender.answer(protocol.EndpointText, PATIENCE).text
+        except WorkerFailure:
+            return tcp_bytes, ""  # The data has arrived all the same.
+
+    def _sizes(self, sender: Worker, patience: float) -> Sequence[int]:
+        if not self._listener:
+            self._echoed(sender, MESSAGE_SIZES[:1], patience)  # Connecting takes time too.
+            for size in TRIAL_SIZES:
+                started, affordable = time.monotonic(), min(LONGEST_ECHO, self._time_left() / 4)
+                self._echoed(sender, [size], patience)
+                if (time.monotonic() - started) * GROWTH > affordable:
+                    return (*MESSAGE_SIZES[:-1], size)
+        return MESSAGE_SIZES
+
+    def _echo(self, sender: Worker, address: str, patience: float) -> Transfer:
+        # A slow start is not held against the address.
+        sender.answer(protocol.Started, self._time_left())
+        sizes = self._sizes(sender, patience)
+        started = time.monotonic()
+        tcp_bytes, text = self._echoed(sender, sizes, patience)
+        self.echo_rate = 2 * sum(sizes) / (time.monotonic() - started)
+        printed = sender.printed()
+        if self._terms.memory == CUDA:
+            self.gpu_route, used = transports.used_by_gpu(text, printed, sizes[-1], tcp_bytes)
+        else:
+            used = transports.used(text, sizes, tcp_bytes)
+        headers = NEWER_HEADERS.search(printed)
+        return Transfer(
+            address,
+            sum(sizes),
+            tcp_bytes,
+            used,
+            newer_headers=headers[1] if headers else None,
+            warnings=ucx_log.warnings(printed, [*self._terms.environ, *self._terms.file_settings]),
+        )
+
+    def echo(
+        self, far: Union[Listener, Socket], addresses: Sequence[str], longest: float = math.inf
+    ) -> Transfer:
+        """Connect through the first address that works, and verify an echo of each size."""
+        self._listener, socket = (far, far.socket) if isinstance(far, Listener) else (None, far)
+        changed = False
+        for address in addresses:
+            sender, self._spare = (
+                self._spare or self.enter_context(self._terms.start("send")),
+                None,
+            )
+            sender.tell(protocol.Connect(address, *socket))
+            is_last = address == addresses[-1]
+            patience = longest if is_last else min(longest, PATIENCE, self._time_left() / 2)
+            try:
+                moved = self._echo(sender, address, patience)
+            except WorkerFailure as failure:
+                self.dead_ends[address], changed = self._told(failure), failure.data_changed
+                sender.end()
+                # Another address must not hide it.
+                if changed:
+                    break
+            else:
+                self.sender = sender
+                return moved
+        lines = [f"through {address}: {error}" for address, error in self.dead_ends.items()]
+        raise TransferFailure("\n".join(lines), data_changed=changed)
+
+    def time(self, move: str, plan: Sequence[Tuple[int, int]]) -> List[float]:
+        """After `echo`: a figure for each size. `worker.moves.Leader` says what each move's is."""
+        assert self.sender
+        self.sender.tell(protocol.Moves(move, list(plan)))
+        try:
+            patience = min(self.patience, self._time_left())
+            return self.sender.answer(protocol.Timed, patience).seconds
+        except WorkerFailure as failure:
+            raise TransferFailure(self._told(failure), data_changed=failure.data_changed) from None
+
+
+def ends(
+    terms: Terms, held: contextlib.ExitStack, far: Optional[Socket] = None
+) -> Tuple[Link, Union[Listener, Socket]]:
+    """Both ends, for `echo`. Without `far`, the listener is on this node too."""
+    listener = far or held.enter_context(Listener(terms))
+    return held.enter_context(Link(terms)), listener

@@ -1,0 +1,118 @@
+"""Runs a worker until a deadline, and turns each way it can fail into a sentence."""
+
+import contextlib
+import json
+import math
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Mapping, Optional, Type
+
+from ..facts.codec import T, decode
+from ..facts.ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
+from .protocol import Raised
+
+WORKER = str(Path(__file__).with_name("__main__.py"))
+LOG_LINES_SHOWN = 6
+SECONDS_TO_DIE = 0.5
+
+
+class WorkerFailure(Exception):
+    def __init__(self, text: str, timed_out: bool = False, data_changed: bool = False) -> None:
+        super().__init__(text)
+        self.timed_out, self.data_changed = timed_out, data_changed
+
+
+class Interrupted(BaseException):
+    """Raised on a signal to end. Leaving by an exception ends the workers too."""
+
+
+def end(process: "subprocess.Popen[bytes]") -> Optional[int]:
+    """Its status, or None if it is stuck in a driver, where no signal reaches it."""
+    process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_DIE)
+    return process.returncode
+
+
+class Worker:
+    def __init__(self, role: str, deadline: float, environ: Mapping[str, str]) -> None:
+        self.deadline = deadline
+        self._log = tempfile.TemporaryFile()
+        # A pipe of their own for the answers, since UCX and Python's start-up files print.
+        (reader, answers), (requests, writer) = os.pipe(), os.pipe()
+        self._answers = os.fdopen(reader, "rb", buffering=0)
+        self._requests = os.fdopen(writer, "wb", buffering=0)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, WORKER, str(self._time_left()), str(answers), role],
+                pass_fds=[answers],
+                stdin=requests,
+                stdout=self._log,
+                stderr=self._log,
+                env=environ,
+            )
+        finally:
+            os.close(requests)
+            os.close(answers)
+
+    def end(self) -> None:
+        end(self._process)
+
+    def set_awake(self, awake: bool) -> None:
+        self._process.send_signal(signal.SIGCONT if awake else signal.SIGSTOP)
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._log, self._answers, self._requests:
+            end(self._process)
+
+    def _time_left(self) -> float:
+        return max(0.0, self.deadline - time.monotonic())
+
+    def tell(self, message: Any) -> None:
+        """`message` is one of `protocol`."""
+        try:
+            self._requests.write(json.dumps(asdict(message)).encode() + b"\n")
+        except BrokenPipeError:
+            pass  # answer() says why it ended.
+
+    def answer(self, kind: Type[T], patience: float = math.inf) -> T:
+        if not select.select([self._answers], [], [], min(patience, self._time_left()))[0]:
+            raise self._failure("no answer before the timeout", timed_out=True)
+        line = self._answers.readline()
+        if not line:
+            status = end(self._process)
+            if status and status < 0:
+                raise self._failure(f"crashed ({signal.strsignal(-status)})")
+            raise self._failure(f"ended with status {status}")
+        fields = json.loads(line)
+        if "error" in fields:
+            raised = decode(Raised, fields)
+            raise self._failure(raised.error, data_changed=raised.data_changed)
+        return decode(kind, fields)
+
+    def has_news(self) -> bool:
+        """Whether `answer` would return or fail at once."""
+        return bool(select.select([self._answers], [], [], 0)[0])
+
+    def printed(self) -> str:
+        # Without a seek, which would move the place at which the worker writes.
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+    def _failure(self, cause: str, **kind: bool) -> WorkerFailure:
+        lines = [line for line in self.printed().splitlines() if not TABLE_LINE.match(line)]
+        # Unused variables are reported apart, without those that the binding itself sets.
+        log = [line for line in lines if not ABOUT_UNUSED.search(line)][-LOG_LINES_SHOWN:]
+        return WorkerFailure(
+            "\n".join([cause, *("  | " + PREFIX.sub("", line) for line in log)]), **kind
+        )

@@ -1,0 +1,171 @@
+"""What the check and its workers say to each other, a line of JSON at a time."""
+
+from dataclasses import dataclass
+from typing import Dict, List, Optional, Tuple
+
+from ..facts.dask import DaskWorker
+
+# Of an echo. UCX has different protocols for short, medium and long messages.
+MESSAGE_SIZES = (8, 4096, 1 << 20)
+# Message sizes, each with its number of messages.
+Plan = List[Tuple[int, int]]
+# What the two ends of a link can do.
+MOVES = ECHO, PING, PUSH, PULL, BURST, WAIT = "echo", "ping", "push", "pull", "burst", "wait"
+
+
+class DataChanged(Exception):
+    """A message arrived, but not as it was sent."""
+
+
+# The role `describe`: a request, and its answers.
+
+
+@dataclass
+class Describe:
+    # The first that is installed is imported, and with it the modules listed for it.
+    bindings: Dict[str, List[str]]
+    # Imported ahead of it, and then answered with Started.
+    first: List[str]
+
+
+@dataclass
+class Installed:
+    modules: List[str]
+
+
+@dataclass
+class Imported:
+    version: Optional[str]
+    path: str
+    ucx_version: str
+    libraries: List[str]
+    # Where the binding's run path leads to a libucp.
+    linked_dir: Optional[str]
+    # The UCX variables that the import has set.
+    settings: Dict[str, str]
+    # The file of each top-level module that is loaded by now.
+    modules: Dict[str, str]
+    # What its get_address() gives, or else the error.
+    address: Optional[str] = None
+    address_error: str = ""
+
+
+@dataclass
+class Attempted:
+    """Comes ahead of Imported, or of the import's error."""
+
+    # The libucp that the import has loaded, or that it tried to use.
+    libucp: Optional[str]
+
+
+@dataclass
+class Opened:
+    transports: List[str]
+    plugins: List[str]
+
+
+@dataclass
+class PluginErrors:
+    # The loader's, by the path of each plug-in that cannot be loaded.
+    errors: Dict[str, str]
+
+
+# The role `gpus` answers with this, with Gpus, and with CudaDevices.
+
+
+@dataclass
+class PynvmlFiles:
+    # The one that `import pynvml` gives comes first.
+    paths: List[str]
+
+
+# The roles `listen` and `send`.
+
+
+@dataclass
+class Traffic:
+    binding: str
+    # Modules to import ahead of the binding.
+    first: List[str]
+    memory: str
+    # Whether to give way to other processes while it waits.
+    yields: bool
+
+
+@dataclass
+class Listening:
+    # It answers only those who have this.
+    secret: str
+    port: int
+
+
+@dataclass
+class Started:
+    pass
+
+
+@dataclass
+class Connect:
+    address: str
+    port: int
+    secret: str
+
+
+@dataclass
+class Moves:
+    """An echo is answered with Echoed and EndpointText, and any other kind with Timed."""
+
+    kind: str
+    plan: Plan
+
+
+@dataclass
+class Echoed:
+    # None if the kernel does not count.
+    tcp_bytes: Optional[int]
+
+
+@dataclass
+class EndpointText:
+    text: str
+
+
+@dataclass
+class Timed:
+    # For each size of the plan.
+    seconds: List[float]
+
+
+# The roles of Dask.
+
+
+@dataclass
+class UseBinding:
+    module: str
+
+
+@dataclass
+class StartCluster:
+    protocol: str
+    # The file with the key and the certificate, which every end must show.
+    key: str
+
+
+@dataclass
+class Scheduler:
+    address: str
+    # The seconds that it gets to answer.
+    patience: float = 0.0
+
+
+@dataclass
+class Workers:
+    workers: List[DaskWorker]
+
+
+@dataclass
+class Raised:
+    """Stands in for any answer, so no other may have this key."""
+
+    error: str
+    data_changed: bool = False
