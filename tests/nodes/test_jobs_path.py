@@ -105,6 +105,11 @@ def test_a_firewalled_public_network_names_the_private_one(nft, srun, second_net
     )
 
 
+def test_a_link_that_drops_each_connection_after_6_mb_fails(nft, srun, on_nodes):
+    firewall(on_nodes, "ip protocol tcp ct bytes > 6000000 reject with tcp reset")
+    assert "A link broke down while it was timed" in srun(status=1)["problems"][0]
+
+
 def test_a_node_whose_only_address_is_on_a_bridge_names_the_setting(srun, on_nodes):
     move = "ip address delete 192.0.2.$n/24 dev {}; ip address add 192.0.2.$n/24 dev {}"
     bridge = "ip link add br0 type bridge; ip link set eth0 master br0; ip link set br0 up"

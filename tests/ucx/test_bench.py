@@ -10,6 +10,8 @@ from support.bindings import Binding, findings
 from support.commands import BARE_ENV, isolated, lacking, run
 from support.probes import NEW, mock_gpus
 from ucx_check.bench import output as bench_output
+from ucx_check.bench.tunings import safe_tunings
+from ucx_check.bindings import BINDINGS
 from ucx_check.facts.bench import Bench
 from ucx_check.facts.codec import decode
 
@@ -108,6 +110,24 @@ ucp.create_listener = crash"""
     assert [row["name"] for row in report["bench"]["results"][:2]] == ["default", "polling"]
     expected = "warn: shm: cannot open a listener: crashed (Aborted)\n  | Last words."
     assert expected in findings(report, "bench")
+
+
+@pytest.mark.parametrize("name", BINDINGS)
+def test_nothing_that_could_be_advised_stops_an_mpi_on_an_older_ucx(name):
+    def starts(settings):
+        command = [downloads.system_ucx() / "bin/ucx_info", "-w", "-u", "t"]
+        return "UCP worker" in isolated(*command, env={**BARE_ENV, **settings}, status=None).stdout
+
+    assert all(starts(tuning.settings) for tuning in safe_tunings(BINDINGS[name]))
+    assert not starts({"UCX_RNDV_THRESH": "no-such:1"})
+
+
+@pytest.mark.sweep
+def test_a_node_that_is_too_busy_is_said_to_be_so(binding):
+    load = "for _ in $(seq $((8 * $(nproc)))); do timeout 100 sh -c 'while :; do :; done' & done"
+    script = f'{load} >&- 2>&-; "$@"; kill $(jobs -p)'
+    command = ["bash", "-c", script, "bash", binding.command, "bench", "--timeout=15"]
+    assert "The node is too busy to be timed" in isolated(*command, env=binding.environ).stdout
 
 
 def test_changed_data_fails_the_benchmark(binding, tmp_path):

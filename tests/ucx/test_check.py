@@ -56,18 +56,16 @@ def test_json_survives_ucxs_own_log_on_stdout(binding):
 
 def test_a_ucp_in_the_working_directory_is_not_imported(binding, tmp_path):
     (tmp_path / "ucp.py").write_text("raise SystemExit(3)")
-    assert binding.report(cwd=tmp_path)["ok"]
+    report = binding.report(cwd=tmp_path, status=1)
+    assert report["transfer"] and report["binding_path"].startswith(str(binding.site_dir))
+    assert f"`import ucp` gives {tmp_path}/ucp.py" in report["problems"][0]
 
 
-def test_passes_on_ucx_1_20_with_only_loopback_and_names_the_setting(binding):
-    found = binding.report(network="loopback")
+@pytest.mark.parametrize("environ", [{}, {"UCX_MM_ERROR_HANDLING": "n"}])
+def test_ucx_1_20_with_only_loopback_fails_and_names_the_setting_that_worked(binding, environ):
+    found = binding.report(environ=environ, network="loopback", status=1)
     assert found["transfer"]["settings"] == {"UCX_MM_ERROR_HANDLING": "y"}
-    assert "UCX_MM_ERROR_HANDLING=y" in found["notes"][-1]
-
-
-def test_the_users_own_setting_is_not_overridden(binding):
-    environ = {"UCX_MM_ERROR_HANDLING": "n"}
-    assert "through 127.0.0.1" in problem(binding, environ=environ, network="loopback")
+    assert found["problems"][0].endswith("Set UCX_MM_ERROR_HANDLING=y. With that, data moves.")
 
 
 def test_the_address_of_the_device_that_ucx_is_told_to_use_comes_first(binding):
@@ -123,7 +121,7 @@ def test_a_damaged_record_fails_and_is_named(binding, tmp_path):
     (tmp_path / "ucp-build.txt").write_text((binding.site_dir / "ucp-build.txt").read_text()[:90])
     text = problem(binding, environ={"PY_UCX_CHECK_PATH": tmp_path})
     assert text.startswith(f"Cannot read the build record {tmp_path}/ucp-build.txt")
-    assert text.endswith("install py-ucx-py again.")
+    assert text.endswith("install the binding again.")
 
 
 def test_a_view_of_links_is_the_same_installation(binding, tmp_path):

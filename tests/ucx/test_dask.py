@@ -10,7 +10,7 @@ from support import downloads
 from support.bindings import findings
 from support.commands import after, isolated
 from support.downloads import DASK, NEWER_DASK
-from support.probes import NEW
+from support.probes import NEW, mock_gpus
 
 INFINIBAND = {"DASK_DISTRIBUTED__COMM__UCX__INFINIBAND": "True"}
 
@@ -115,6 +115,15 @@ def test_a_required_transport_is_required_under_dasks_settings_too(binding, with
     )
     problem = failure(binding, environ, "--require-transport=shm")
     assert problem.startswith("The data took tcp/eth0, not shm.\nThat is under Dask's settings")
+
+
+@pytest.mark.slow
+def test_cuda_ipc_is_required_under_dasks_settings_too(ucxx, with_dask, tmp_path):
+    environ = with_dask(ucxx, DASK_DISTRIBUTED_UCXX__TCP="True", **mock_gpus(tmp_path))
+    report = ucxx.report("dask", "--require-transport=cuda_ipc", environ=environ, status=1)
+    assert findings(report, "gpu memory").startswith("ok: ")
+    (problem,) = report["problems"]
+    assert problem.startswith("No GPU memory moved") and "under Dask's settings" in problem
 
 
 @pytest.mark.slow

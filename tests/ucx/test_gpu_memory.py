@@ -6,6 +6,7 @@ import pytest
 from support.bindings import findings
 from support.commands import run
 from support.probes import mock_gpus
+from ucx_recipe import record
 
 MIB = 1 << 20
 
@@ -71,6 +72,17 @@ def test_a_crash_is_a_finding_and_leaves_no_core(binding, gpus, tmp_path):
     text = findings(report, "gpu memory")
     assert text.startswith("warn: No GPU memory moved") and "crashed (Segmentation fault)" in text
     assert "Add `cuda` to UCX_TLS" in text and list(start.iterdir()) == []
+
+
+def test_a_cuda_build_fails_on_a_crash_but_only_warns_of_a_busy_gpu(binding, gpus, tmp_path):
+    record.write(str(tmp_path), "ucp", binding.installations, [], {"cuda": True})
+    (tmp_path / "ucp").symlink_to(binding.site_dir / "ucp")
+    environ = {**gpus, "PY_UCX_CHECK_PATH": tmp_path}
+    crashing = {"UCX_TLS": "tcp,sysv", "UCX_MM_ERROR_HANDLING": "y"}
+    (problem,) = binding.report(environ={**environ, **crashing}, status=1)["problems"]
+    assert problem.startswith("No GPU memory moved") and "Segmentation fault" in problem
+    busy = binding.report(environ={**environ, "MOCK_GPU_FAULT": "busy"})
+    assert findings(busy, "gpu memory").startswith("warn: The GPU is busy")
 
 
 @pytest.mark.parametrize(

@@ -285,6 +285,17 @@ def test_few_descriptors_are_raised(binding):
     assert found.startswith("warn: `ulimit -n` is 256, which allows about 74 peers")
 
 
+def test_a_containers_small_dev_shm_is_raised_with_what_a_process_really_takes(ucxx):
+    setup = "mount -t tmpfs -o size=64m none /dev/shm"
+    found = findings(ucxx.report(setup=setup), "limits")
+    assert found.startswith("warn: /dev/shm has 64 MiB free, which holds about 14 processes")
+    assert not findings(ucxx.report(setup=setup, environ={"UCX_TLS": "^posix"}), "limits")
+    code = "import os, shutil, ucxx; ucxx.init(); print(shutil.disk_usage('/dev/shm').used)"
+    command = after(setup, sys.executable, "-uc", f"{code}; os._exit(0)")
+    taken = int(isolated(*command, env=ucxx.environ).stdout.split()[-1])
+    assert 12 <= (64 << 20) // taken <= 16
+
+
 @pytest.mark.slow
 def test_more_devices_than_ucx_takes_are_explained_and_the_remedy_cures_it(ucxx):
     setup = """for i in $(seq 135); do
