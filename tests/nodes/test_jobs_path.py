@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from support import downloads
-from support.bindings import findings
+from support.bindings import findings, line_of
 from support.commands import lacking, wait_until
 
 TWO = ("node1", "node2")
@@ -65,9 +65,15 @@ def nft(cluster):
         lacking("nft (Debian: nftables)")
 
 
+def raised(report):
+    """But for what the tests' own set-up raises: their PATH, and the stand-in's note."""
+    found = (each for each in report["findings"] if each["verdict"] == "warn")
+    return [line_of(**each) for each in found if each["name"] not in ("python", "build")]
+
+
 def test_two_healthy_networks_raise_nothing(srun, second_network):
     second_network("eth1")
-    assert srun()["notes"] == []
+    assert raised(srun()) == []
 
 
 def test_get_address_on_a_network_that_ucx_may_not_use_fails_with_its_cure(srun, second_network):
@@ -76,13 +82,13 @@ def test_get_address_on_a_network_that_ucx_may_not_use_fails_with_its_cure(srun,
     text = findings(srun(environ=environ, status=1), "address")
     assert "On node2, get_address() picks 192.0.2.2 of eth0, through which no data moves" in text
     assert "Through eth1 it does. -> Set UCXPY_IFNAME=eth1." in text
-    assert srun(environ={**environ, "UCXPY_IFNAME": "eth1"})["notes"] == []
+    assert raised(srun(environ={**environ, "UCXPY_IFNAME": "eth1"})) == []
 
 
 def test_dasks_pick_is_tried_too(srun, second_network, on_nodes):
     second_network("eth1")
     on_nodes("ip route add default via 192.0.2.254", "ip route delete default")
-    (note, _) = srun(environ={"UCX_NET_DEVICES": "eth1", "UCXPY_IFNAME": "eth1"})["notes"]
+    (note, _) = raised(srun(environ={"UCX_NET_DEVICES": "eth1", "UCXPY_IFNAME": "eth1"}))
     assert "Dask's ucx:// picks 192.0.2.2 of eth0" in note and "--interface eth1" in note
 
 
@@ -99,7 +105,7 @@ def test_a_firewalled_public_network_names_the_private_one(nft, srun, second_net
         on_nodes,
         'iifname "eth0" ip saddr 192.0.2.1-192.0.2.2 tcp dport != 6818 tcp sport != 6818 drop',
     )
-    report = srun("--timeout=50", status=1)
+    report = srun("--timeout=40", status=1)
     assert (
         "Set UCX_NET_DEVICES=eth1 on both nodes. With that, data moves." in report["problems"][0]
     )
@@ -163,7 +169,7 @@ def test_equal_links_between_busy_nodes_raise_no_alarm(srun):
         for process in load:
             process.kill()
             process.wait()
-    assert [report["notes"] for report in reports] == [[]] * 3
+    assert list(map(raised, reports)) == [[]] * 3
 
 
 @pytest.fixture
