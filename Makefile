@@ -6,7 +6,7 @@ DEMO_VENV := .build/demo/venv
 override SPEC := $(value SPEC)
 export SPEC
 
-.PHONY: install demo test test-all sweep lint digest benchmark
+.PHONY: install demo test test-all test-rdma sweep lint digest benchmark
 
 install:
 	@$(PYTHON) deploy/install.py
@@ -15,10 +15,13 @@ demo: $(DEMO_VENV)/ready
 	@PYTHONPATH=helper $(DEMO_VENV)/bin/python examples/demo.py .build/demo/hello
 
 test: $(VENV)/ready
-	$(VENV)/bin/python -m pytest -m "not (slow or spack or sweep)" -n 2 $(PYTEST_ARGS)
+	$(VENV)/bin/python -m pytest -m "not (slow or spack or rdma or sweep)" -n 2 $(PYTEST_ARGS)
 
 test-all: $(VENV)/ready
 	$(VENV)/bin/python -m pytest -m "not sweep" $(PYTEST_ARGS)
+
+test-rdma: $(VENV)/ready
+	$(VENV)/bin/python -m pytest tests/rdma $(PYTEST_ARGS)
 
 sweep: $(VENV)/ready
 	$(VENV)/bin/python -m pytest -m sweep $(PYTEST_ARGS)
@@ -32,7 +35,9 @@ lint: $(VENV)/ready
 	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done
 	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.6- --violations \
 	  repos helper/ucx_paths.py helper/ucx_recipe deploy ci/in_spack.py
-	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.8- --violations helper examples ci
+	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.8- --violations \
+	  helper/ucx_check helper/ucx_tools examples ci
+	$(VENV)/bin/vermin -q --no-tips --eval-annotations -t=3.9- --violations helper/ucx_dask
 
 digest:
 	PYTHONPATH=helper $(PYTHON) -m ucx_recipe.digest

@@ -40,6 +40,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "spack" in item.fixturenames:
             item.add_marker("spack")
+        if "fabric" in item.fixturenames:
+            item.add_marker("rdma")
         if SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
 

@@ -1,0 +1,34 @@
+#!/bin/busybox sh
+# The first process of a guest. The kernel's command line gives it `node`, a number.
+# It sees the host's files, and runs each script whose path it reads on its console.
+set -e
+/bin/busybox --install -s /bin
+for module in $(cat /modules/order); do insmod "/modules/$module"; done
+
+options=trans=virtio,version=9p2000.L,msize=512000
+mount -t 9p -o "$options,ro,cache=loose" host /host
+mount -t proc proc /host/proc
+mount -t sysfs sysfs /host/sys
+mount -t devtmpfs dev /host/dev
+mkdir /host/dev/shm
+mount -t tmpfs tmpfs /host/dev/shm
+mount -t tmpfs tmpfs /host/run
+ln -s /proc/self/fd /host/dev/fd
+mkdir /host/run/shared
+mount -t 9p -o "$options" shared /host/run/shared
+
+hostname "node$node"
+ip link set lo up
+# As on a cluster: one network for TCP, and one for RDMA.
+ip address add "192.0.2.$node/24" dev eth0
+ip address add "198.51.100.$node/24" dev eth1
+for device in eth0 eth1; do ip link set "$device" mtu 9000 up; done
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+chroot /host rdma link add rxe0 type rxe netdev eth1
+ulimit -l unlimited
+ulimit -n 4096
+
+touch "/host/run/shared/node$node.ready"
+while read -r job; do
+  chroot /host sh -c 'sh "$0" > "$0.out" 2> "$0.err" < /dev/null; echo $? > "$0.status"' "$job" &
+done
