@@ -24,6 +24,7 @@ spack:
     - +rdma+cuda~dask~shm
     - +rdma~cuda~dask+shm
     - +rdma~cuda+dask~shm
+    - +rdma+cuda+dask~shm
 
   specs:
   - matrix: [[$releases], [$variants], [$ucxs], [$pythons]]

@@ -80,8 +80,17 @@ like_a_nanny=("PYTHONHASHSEED=${PYTHONHASHSEED:-6640}")
 for name in OMP_NUM_THREADS MKL_NUM_THREADS OPENBLAS_NUM_THREADS; do
   like_a_nanny+=("$name=${!name:-${OMP_NUM_THREADS:-1}}")
 done
-srun --kill-on-bad-exit --cpus-per-task="$cpus" env "${like_a_nanny[@]}" "${dask[@]}" worker \
-  "${common[@]}" --preload ucx_dask.job --no-nanny --nthreads "$cpus" --memory-limit "$memory" &
+# Each task has another GPU first. The rest stay in sight, since CUDA IPC needs that.
+own_gpu=(bash -c 'IFS=, read -ra gpus <<< "${CUDA_VISIBLE_DEVICES:-}"
+  if [ ${#gpus[@]} -gt 1 ]; then
+    own=$((SLURM_LOCALID % ${#gpus[@]}))
+    gpus=("${gpus[@]:own}" "${gpus[@]:0:own}")
+    CUDA_VISIBLE_DEVICES=$(IFS=,; echo "${gpus[*]}")
+  fi
+  exec "$@"' own_gpu)
+srun --kill-on-bad-exit --cpus-per-task="$cpus" ${SLURM_JOB_GPUS:+--gpu-bind=none} \
+  "${own_gpu[@]}" env "${like_a_nanny[@]}" "${dask[@]}" worker "${common[@]}" \
+  --preload ucx_dask.job --no-nanny --nthreads "$cpus" --memory-limit "$memory" &
 workers=$!
 
 # Runs a command, but not beyond the cluster's end. Dask would wait for new workers for ever.

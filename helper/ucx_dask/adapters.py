@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import re
 from typing import Any, Dict, List, Optional, Sequence, Type
 
 import dask.config
@@ -42,11 +43,22 @@ class Adapter(abc.ABC):
         self._api = self.api()
         self._array = importlib.import_module(self.low_layer.rpartition(".")[0] + ".arr").Array
         features = (self._api.Feature.TAG, self._api.Feature.WAKEUP)
-        self._worker = self._api.UCXWorker(self._api.UCXContext(settings, features))
+        self._context = self._api.UCXContext(settings, features)
+        self._worker = self._api.UCXWorker(self._context)
 
     @classmethod
     def api(cls) -> Any:
         return importlib.import_module(cls.low_layer)
+
+    @functools.cached_property
+    def gpu_transports(self) -> List[str]:
+        """Those that UCX has opened. None of them counts if the binding refuses GPU memory."""
+        found = re.findall(r"\b(cuda_\w+)/", self._context_text())
+        return found if self._context.cuda_support else []
+
+    @abc.abstractmethod
+    def _context_text(self) -> str:
+        """UCX's own description of the context."""
 
     def progress(self) -> None:
         self._worker.progress()
@@ -95,6 +107,9 @@ class Ucxx(Adapter):
         self.descriptor = self._worker.epoll_file_descriptor
         self.address = self._worker.address.tobytes()
 
+    def _context_text(self) -> str:
+        return str(self._context.info)
+
     def connect(self, address: bytes) -> Any:
         peer = self._api.UCXAddress.create_from_buffer(address)
         return self._api.UCXEndpoint.create_from_worker_address(self._worker, peer, True)
@@ -133,6 +148,9 @@ class UcxPy(Adapter):
         super().__init__(settings)
         self.descriptor = self._worker.init_blocking_progress_mode()
         self.address = bytes(self._worker.get_address())
+
+    def _context_text(self) -> str:
+        return str(self._context.info())
 
     def connect(self, address: bytes) -> Any:
         peer = self._api.UCXAddress.from_buffer(address)

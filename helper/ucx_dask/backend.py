@@ -11,12 +11,14 @@ from distributed.comm.addressing import get_address_host
 from distributed.comm.tcp import TLSBackend, TLSConnector, TLSListener
 from distributed.utils import get_ip
 
-from . import keys
+from . import gpu, keys
 from .comm import Comm
 
 PREFIX = "tls+ucx://"
 # Any that is not this node's. Nothing is sent to it.
 OUTSIDE_ADDRESS = "198.51.100.1"
+
+gpu.register()
 
 
 def _with_key(arguments: Dict[str, Any], server: bool) -> Dict[str, Any]:

@@ -3,6 +3,7 @@
 After the handshake, the stream holds records. Each starts with PREFIX, and a message's goes on
 with the size of each frame, and then the small frames. The large ones follow a WHOLE record on the
 stream. Those of an OFFER come through UCX, and the stream then has a BEAT each second until SENT.
+The first OFFER of GPU memory is a GPU_TRIAL, whose last frame is a known one.
 """
 
 import asyncio
@@ -25,15 +26,17 @@ from distributed.utils import ensure_memoryview
 from tornado import gen
 from tornado.iostream import StreamClosedError
 
-from . import bytes_sent, negotiation
-from .lane import Lane, Transfer
+from . import bytes_sent, gpu, negotiation
+from .lane import Lane, Transfer, warn_once_of_gpu
 
 # In Dask's handshake. Ends of different formats keep Dask's own framing.
 HANDSHAKE_KEY = "tls+ucx format 1"
 LARGE_FRAME = 64 << 10
 # The kind, the number of frames, and the bytes of the sizes and the small frames.
 PREFIX = struct.Struct("<IIQ")
-WHOLE, OFFER, BEAT, SENT = range(4)
+WHOLE, OFFER, BEAT, SENT, GPU_TRIAL = range(5)
+# In a frame's size.
+ON_GPU = 1 << 63
 # OpenSSL takes less than 2 GiB in one call.
 LONGEST_WRITE = 1 << 30
 # Frames stay whole, so that an array lands in one allocation.
@@ -73,6 +76,8 @@ class Comm(TLS):  # type: ignore[misc]
         self._greeted = self._framed = False
         self._lane: Optional[Lane] = None
         self._send_tag = self._receive_tag = 0
+        self._joins_workers = self._has_tried_gpu = False
+        self._gpu_obstacle: Optional[str] = None
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         # The last of the messages that wait for UCX, or behind one that does.
@@ -95,14 +100,16 @@ class Comm(TLS):  # type: ignore[misc]
         is_handshake, self._greeted = self._greeted, False
         if is_handshake and isinstance(message, dict) and HANDSHAKE_KEY in message:
             ours, theirs = self._offer, message[HANDSHAKE_KEY]
-            if ours and theirs and negotiation.should_work(ours, theirs):
-                within_node = ours["encrypt"] or theirs["encrypt"]
+            self._joins_workers = bool(ours and theirs)
+            if self._joins_workers and negotiation.should_work(ours, theirs):
                 route = await negotiation.route(
-                    self._exchange, within_node, self.peer_address, self._held
+                    self._exchange, (ours, theirs), self.peer_address, self._held
                 )
                 if route:
-                    self._lane, self._send_tag, self._receive_tag = route
+                    self._lane, self._send_tag, self._receive_tag, self._gpu_obstacle = route
                     route.lane.comms.add(self)
+            elif self._joins_workers:
+                self._gpu_obstacle = "their nodes have no RDMA, or must encrypt"
             self._framed = True
         return message
 
@@ -115,7 +122,7 @@ class Comm(TLS):  # type: ignore[misc]
         frames = await to_frames(
             msg,
             allow_offload=self.allow_offload,
-            serializers=serializers,
+            serializers=serializers or (gpu.SERIALIZERS if self._joins_workers else None),
             on_error=on_error,
             context={
                 "sender": self.local_info,
@@ -127,15 +134,39 @@ class Comm(TLS):  # type: ignore[misc]
                 self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
             ),
         )
+        kind = OFFER
+        if any(map(gpu.is_array, frames)):
+            kind, frames = await self._with_gpu_frames_ready(frames)
         self._ensure_open()
-        views = [ensure_memoryview(frame) for frame in frames]
+        views = [frame if gpu.is_array(frame) else ensure_memoryview(frame) for frame in frames]
         is_queued = self._delivery and not self._delivery.done()
         if is_queued or (self._lane and any(len(view) >= LARGE_FRAME for view in views)):
             # A write must not wait for the reader.
-            self._delivery = self._loop.create_task(self._deliver(views, self._delivery))
+            self._delivery = self._loop.create_task(self._deliver(kind, views, self._delivery))
         else:
             self._put_message(WHOLE, views)
         return sum(map(len, views))
+
+    async def _with_gpu_frames_ready(self, frames: List[Any]) -> Tuple[int, List[Any]]:
+        def ready(frame: Any) -> Any:
+            if not gpu.is_array(frame):
+                return frame
+            return gpu.outgoing(frame, directly and frame.nbytes >= LARGE_FRAME)
+
+        directly = bool(self._lane) and not self._gpu_obstacle
+        prepared = await asyncio.to_thread(lambda: list(map(ready, frames)))
+        # With neither, the lane has failed, which has its own warning.
+        if cause := "they are not on their worker's first GPU" if directly else self._gpu_obstacle:
+            copies = (after for before, after in zip(frames, prepared) if after is not before)
+            if any(len(each) >= LARGE_FRAME and not gpu.is_array(each) for each in copies):
+                warn_once_of_gpu(self.peer_address, cause)
+        if not any(map(gpu.is_array, prepared)):
+            return OFFER, prepared
+        gpu.make_context_current()
+        if self._has_tried_gpu:
+            return OFFER, prepared
+        self._has_tried_gpu = True
+        return GPU_TRIAL, [*prepared, await asyncio.to_thread(gpu.probe)]
 
     def _ensure_open(self) -> None:
         if self.stream is None or self._closed:
@@ -157,29 +188,33 @@ class Comm(TLS):  # type: ignore[misc]
             raise
 
     def _put_message(self, kind: int, views: Sequence[memoryview]) -> None:
-        sizes = struct.pack(f"<{len(views)}Q", *map(len, views))
+        marked = (len(view) | ON_GPU * gpu.is_array(view) for view in views)
+        sizes = struct.pack(f"<{len(views)}Q", *marked)
         small = [view for view in views if len(view) < LARGE_FRAME]
         prefix = PREFIX.pack(kind, len(views), len(sizes) + sum(map(len, small)))
         large = [view for view in views if len(view) >= LARGE_FRAME] if kind == WHOLE else []
         self._put(memoryview(b"".join([prefix, sizes, *small])), *large)
 
-    async def _deliver(self, views: List[memoryview], earlier: Optional[Any]) -> None:
+    async def _deliver(self, kind: int, views: List[Any], earlier: Optional[Any]) -> None:
         if earlier and not earlier.done():
             await asyncio.wait([earlier])
         large = [view for view in views if len(view) >= LARGE_FRAME]
         # The next read or write reports it.
         with contextlib.suppress(CommClosedError), contextlib.ExitStack() as afterwards:
             if not (large and self._lane and self._lane.is_open) or self._ended.done():
+                if any(map(gpu.is_array, large)):
+                    return self.abort()
                 return self._put_message(WHOLE, views)
             transfer = self._watched(self._lane.send(large, self._send_tag))
             self._send_tag += len(large)
             afterwards.callback(_close_if_never_taken, transfer)
-            self._put_message(OFFER, views)
+            self._put_message(kind, views)
             # Longer than the reader's, which can tell a lane that hangs from a peer that does.
             for _ in range(2 * _patience(large)):
                 await self._wait(transfer, BEAT_SECONDS)
                 if transfer.outcome.done() and transfer.outcome.result() is None:
                     bytes_sent["ucx"] += sum(map(len, large))
+                    gpu.bytes_sent += sum(map(len, filter(gpu.is_array, large)))
                     return self._put(PREFIX.pack(SENT, 0, 0))
                 self._put(PREFIX.pack(BEAT, 0, 0))
             self.abort()
@@ -236,17 +271,25 @@ class Comm(TLS):  # type: ignore[misc]
         body = await read_bytes_rw(stream, length)
         frames: List[Any] = []
         start = 8 * count
-        for size in struct.unpack_from(f"<{count}Q", body):
+        sizes = struct.unpack_from(f"<{count}Q", body)
+        for size in sizes:
             if size < LARGE_FRAME:
                 # A copy, which is aligned and keeps no other frame alive.
                 frames.append(bytearray(body[start : start + size]))
                 start += size
+            elif kind == WHOLE:
+                frames.append(await read_bytes_rw(stream, size))
+            elif size & ON_GPU:
+                frames.append(await asyncio.to_thread(gpu.incoming, size - ON_GPU))
             else:
-                frames.append(
-                    host_array(size) if kind == OFFER else await read_bytes_rw(stream, size)
-                )
-        if kind == OFFER:
+                frames.append(host_array(size))
+        if max(sizes) & ON_GPU:
+            gpu.make_context_current()
+        if kind != WHOLE:
             await self._receive(stream, [frame for frame in frames if len(frame) >= LARGE_FRAME])
+        if kind == GPU_TRIAL and not await asyncio.to_thread(gpu.is_probe, frames.pop()):
+            self._blame_lane("a test message in GPU memory arrived changed")
+            raise CommClosedError(f"in {self!r}: UCX changed GPU memory")
         return frames
 
     @staticmethod

@@ -23,6 +23,15 @@ SECONDS_BEFORE_RETRY = 600.0
 
 # Why UCX first failed in this process, if it has.
 first_failure: Optional[str] = None
+# Why a large GPU array first went through the host, if one has.
+first_gpu_detour: Optional[str] = None
+
+
+def _tell_the_client(text: str) -> None:
+    """Without the peer's name, so that the client shows the same words of many workers once."""
+    event = {"message": pickle.dumps(text), "category": pickle.dumps(RuntimeWarning)}
+    for worker in list(Worker._instances):
+        worker.log_event("warn", event)
 
 
 def warn_once(peer: str, cause: str) -> None:
@@ -30,15 +39,24 @@ def warn_once(peer: str, cause: str) -> None:
     if first_failure:
         return logger.debug("No UCX to %s: %s", peer, cause)
     first_failure = cause
-    # Without the peer, so that the client shows the same words of many workers once.
     text = (
         f"tls+ucx: UCX does not work between some workers, so TLS carries their data, more slowly."
         f"\nThe cause: {cause}\nRun ucx-py-check on those nodes. The workers' logs name them."
     )
     logger.warning("%s This one cannot reach %s.", text, peer)
-    event = {"message": pickle.dumps(text), "category": pickle.dumps(RuntimeWarning)}
-    for worker in list(Worker._instances):
-        worker.log_event("warn", event)
+    _tell_the_client(text)
+
+
+def warn_once_of_gpu(peer: str, cause: str) -> None:
+    global first_gpu_detour
+    if not first_gpu_detour:
+        text = (
+            f"tls+ucx: GPU arrays go through the host, more slowly.\nThe cause: {cause}\n"
+            "Run `ucx-py-check --require-gpu` on the nodes. The workers' logs name them."
+        )
+        logger.warning("%s This one sends to %s.", text, peer)
+        _tell_the_client(text)
+    first_gpu_detour = first_gpu_detour or cause
 
 
 class Transfer:

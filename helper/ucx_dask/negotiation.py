@@ -9,14 +9,15 @@ import functools
 import random
 import socket
 from pathlib import Path
-from typing import Any, Awaitable, Callable, Dict, NamedTuple, Optional
+from typing import Any, Awaitable, Callable, Dict, NamedTuple, Optional, Sequence
 
+from . import gpu, settings
 from . import lane as lanes
-from . import settings
 from .lane import Lane
 
 # Sends a message to the other end, and returns the one that it sent.
 Exchange = Callable[[Any], Awaitable[Any]]
+Offer = Dict[str, Any]
 
 NO_PORT, PORT_DOWN, PORT_ACTIVE = range(3)
 PROBE_BYTES = 256 << 10
@@ -30,6 +31,8 @@ class Route(NamedTuple):
     # A comm numbers its frames from these.
     send_tag: int
     receive_tag: int
+    # Why GPU memory must go through the host, if it must.
+    gpu_obstacle: Optional[str] = None
 
 
 @functools.lru_cache(maxsize=None)
@@ -47,7 +50,7 @@ def _best_rdma_port() -> int:
     return best
 
 
-def offer(requires_encryption: bool) -> Dict[str, Any]:
+def offer(requires_encryption: bool) -> Offer:
     """What a worker says of itself in Dask's handshake."""
     return {
         "node": _node(),
@@ -57,7 +60,7 @@ def offer(requires_encryption: bool) -> Dict[str, Any]:
     }
 
 
-def should_work(ours: Dict[str, Any], theirs: Dict[str, Any]) -> bool:
+def should_work(ours: Offer, theirs: Offer) -> bool:
     """If not, TLS is the best that these two have, and nobody is warned."""
     if ours["node"] == theirs["node"]:
         return True
@@ -90,13 +93,14 @@ async def _probe(exchange: Exchange, route: Route) -> Optional[str]:
 
 
 async def route(
-    exchange: Exchange, within_node: bool, peer_address: str, held: contextlib.ExitStack
+    exchange: Exchange, offers: Sequence[Offer], peer_address: str, held: contextlib.ExitStack
 ) -> Optional[Route]:
     """None if TLS must carry everything. The lane stays open as long as `held`."""
     tag = random.SystemRandom().getrandbits(62)
     try:
-        engine = await lanes.engine(within_node)
-        ours = {"name": engine.name, "address": engine.adapter.address, "tag": tag}
+        engine = await lanes.engine(any(each["encrypt"] for each in offers))
+        ours: Dict[str, Any] = {"name": engine.name, "address": engine.adapter.address, "tag": tag}
+        ours["gpu"] = engine.adapter.gpu_transports if gpu.has_cupy() else []
     except Exception as error:
         ours = {"error": f"UCX does not start: {error}"}
     theirs = await exchange(ours)
@@ -126,4 +130,5 @@ async def route(
     if cause := await _probe(exchange, Route(lane, tag, theirs["tag"])):
         lane.fail(peer_address, cause)
         return None
-    return Route(lane, tag + 1, theirs["tag"] + 1)
+    obstacle = gpu.obstacle(ours["gpu"], theirs["gpu"], offers[0]["node"] == offers[1]["node"])
+    return Route(lane, tag + 1, theirs["tag"] + 1, obstacle)

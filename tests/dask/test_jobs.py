@@ -164,6 +164,16 @@ def test_the_example_runs_where_a_nodes_name_is_a_loopback_address(submit, tmp_p
     assert re.search(r"The workers sent [1-9]\S+ MiB through UCX", output)
 
 
+@pytest.mark.parametrize(
+    "gpus", ["--gres=gpu:2", pytest.param("--gpus-per-task=1", marks=pytest.mark.sweep)]
+)
+def test_each_task_has_another_gpu_first_and_sees_the_rest(submit, gpus):
+    code = "import distributed, os\n"
+    code += "seen = distributed.Client().run(os.getenv, 'CUDA_VISIBLE_DEVICES')"
+    options = ["--nodes=1", "--ntasks-per-node=2", gpus]
+    assert "\n0,1 1,0\n" in submit("-c", f"{code}; print(*sorted(seen.values()))", options=options)
+
+
 def test_a_job_that_cannot_run_says_why(submit, tmp_path):
     assert "Usage: " in submit(status=2)
     assert "has no tls+ucx://" in submit("job.py", module="old", status=1)

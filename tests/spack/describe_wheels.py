@@ -8,6 +8,7 @@ import spack.spec
 
 RELEASES = {
     "py-ucxx": {release: f"@={release}" for release in ("0.51.1", "0.52.0")},
+    "py-rmm-wheels": {release: f"@={release}" for release in ("26.8.0", "26.10.0")},
     "py-cuda-core-wheels": {f"3.{minor}": f"^python@=3.{minor}.1" for minor in range(11, 15)},
 }
 TARGETS = {"x86_64": "zen3", "aarch64": "neoverse_v2"}

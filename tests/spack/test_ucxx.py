@@ -13,7 +13,7 @@ from support.commands import BARE_ENV, CHECKOUT, isolated, ucx_paths_command
 from support.deployed import Deployed
 from support.installs import check, decoys
 from support.modules import SYSTEMS, in_module_shell
-from support.probes import NEW, assert_bound_to
+from support.probes import MOCK_CUPY, NEW, assert_bound_to, copied_by_ipc, mock_gpus
 from support.spack_site import RDMA, external, write_yaml
 
 # As another package of RAPIDS would, it first has libucxx load what it needs.
@@ -86,7 +86,8 @@ def test_without_dask_the_check_names_the_variant(plain):
 @pytest.fixture(scope="module")
 def loaded_up(site):
     ucx = external(f"ucx@{NEW}+thread_multiple+cuda", downloads.wheel_ucx(NEW))
-    environment = site.ucxx("py-ucxx ~rdma +shm +cuda cuda_major=13", ucx=ucx)
+    environment = site.ucxx("py-ucxx ~rdma +shm +cuda +dask cuda_major=13", ucx=ucx)
+    environment.spack("env", "view", "enable", environment.directory / "view")
     environment.install()
     return environment
 
@@ -99,10 +100,31 @@ def test_cuda_brings_cuda_core_of_the_same_flavour_and_shm_takes_shared_memory(l
     assert check(loaded_up)["transfer"]["transports"] == ["sysv/memory"]
 
 
+def test_cuda_with_dask_brings_a_dask_cuda_whose_cluster_moves_gpu_arrays(loaded_up):
+    code = "import rmm, importlib.metadata as m; print(*map(m.version, ['rmm-cu13', 'dask-cuda']))"
+    printed = in_module_shell("lmod", loaded_up, 'python3 -c "$CODE"', {"CODE": code}).stdout
+    assert printed.split() == ["26.10.0"] * 2
+    home = loaded_up.site.directory("gpus")
+    home.chmod(0o777)
+    for file in ("gpu_scenarios.py", "cluster_scenarios.py"):
+        shutil.copy(CHECKOUT / "tests/dask" / file, home)
+    shutil.copy(MOCK_CUPY / "cupy.py", home)
+    environ = {name: str(value) for name, value in {**mock_gpus(home), "HOME": home}.items()}
+    in_module_shell("lmod", loaded_up, "cd; python3 gpu_scenarios.py local_cuda_cluster", environ)
+    assert copied_by_ipc(home) >= 16 << 20
+
+
+def test_cuda_pathfinder_comes_only_from_the_package_that_spacks_cupy_asks_for(loaded_up):
+    names = [node["name"] for node in loaded_up.solve().values() if "external" not in node]
+    owners = [name for name in names if any(loaded_up.prefix(name).rglob("cuda/pathfinder"))]
+    assert owners == ["py-cuda-pathfinder"]
+    assert any((loaded_up.directory / "view").glob("lib/*/site-packages/cuda/pathfinder"))
+
+
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_variants_show_in_the_modules_name_and_never_become_its_default(plain, loaded_up, system):
     assert re.fullmatch(rf"py-ucxx/0.52.0-ucx{NEW}-\w+", plain.module())
-    assert re.fullmatch(rf"py-ucxx/0.52.0-cuda-shm-ucx{NEW}-\w+", loaded_up.module())
+    assert re.fullmatch(rf"py-ucxx/0.52.0-cuda-dask-shm-ucx{NEW}-\w+", loaded_up.module())
     # Whatever the hashes are.
     modules = shutil.copytree(plain.site.modules, plain.site.directory("hashes") / "modules")
     shutil.rmtree(modules / "py-ucxx")
@@ -161,12 +183,16 @@ def test_a_host_with_an_older_glibc_is_refused_and_told_what_the_wheels_need(sit
 def test_each_architecture_flavour_and_python_gets_its_own_wheels(site):
     script = Path(__file__).with_name("describe_wheels.py")
     chosen = json.loads(site.environment().spack("python", script).stdout)
-    assert len(chosen) == 2 * 2 * 2 + 4 * 2 * 2
+    assert len(chosen) == (2 + 2 + 4) * 2 * 2
     for case, wheels in chosen.items():
         name, release, flavour, machine = case.split()
-        assert len(wheels) == 2 and all(wheel.endswith(f"_{machine}.whl") for wheel in wheels)
-        if name == "py-ucxx":
-            assert all(f"ucxx_cu{flavour}-{release}-" in wheel for wheel in wheels)
+        assert all(wheel.endswith(f"_{machine}.whl") for wheel in wheels)
+        if name == "py-rmm-wheels":
+            logger = {"26.8.0": "0.2.3", "26.10.0": "0.3.0"}[release]
+            assert wheels.pop(1).startswith(f"rapids_logger-{logger}-")
+        assert len(wheels) == 2
+        if name != "py-cuda-core-wheels":
+            assert all(f"_cu{flavour}-{release}-" in wheel for wheel in wheels)
         else:
             assert all(f"-cp{release.replace('.', '')}-" in wheel for wheel in wheels)
             assert wheels[0].startswith(f"cuda_bindings-{flavour}.")

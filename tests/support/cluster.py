@@ -32,7 +32,8 @@ SlurmctldPidFile={0}/slurmctld.pid
 SlurmdPidFile={0}/slurmd-%n.pid
 SlurmctldLogFile={0}/slurmctld.log
 SlurmdLogFile={0}/slurmd-%n.log
-NodeName=node[1-3] CPUs=4 RealMemory=4000
+GresTypes=gpu
+NodeName=node[1-3] CPUs=4 RealMemory=4000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES
 """
 # Its status is that of task 0.
@@ -105,6 +106,9 @@ class Cluster:
     def start_slurm(self):
         (self.directory / "slurm.conf").write_text(SLURM_CONF.format(self.directory))
         (self.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        # Slurm only wants two device files to hand out.
+        gpus = "".join(f"Name=gpu File=/dev/{name}\n" for name in ("full", "zero"))
+        (self.directory / "gres.conf").write_text(gpus)
         self.run("slurmctld")
         for node in NODES:
             self.run("slurmd", "-N", node, node=node)

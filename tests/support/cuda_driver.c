@@ -2,7 +2,7 @@
    Device memory is a file in memory. Its address cannot be read, so a program that takes it for
    host memory crashes, as on a real GPU.
 
-   MOCK_GPU_DIR    gets a file `used`, with a line for each context and each allocation
+   MOCK_GPU_DIR    gets a file `used`, with a line for each context, allocation and copy by IPC
    MOCK_GPU_FAULT  exclusive, busy, full, corrupt, no-ipc or mismatch */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -19,7 +19,7 @@ enum { GPUS = 2, BLOCKS = 4096, HOST = 1, DEVICE = 2 };
 enum { INVALID = 1, FULL = 2, BUSY = 46, NONE = 100, NO_CONTEXT = 201, NO_PEER = 217 };
 enum { NOT_FOUND = 500, UNSUPPORTED = 801, MISMATCH = 803 };
 
-static struct block { char *address, *content; size_t size; int file, device; } blocks[BLOCKS];
+static struct block { char *address, *content; size_t size; int file, device, peers; } blocks[BLOCKS];
 static struct context { int device, active; } contexts[GPUS] = {{0}, {1}};
 static int block_count, visible[GPUS], visible_count;
 static __thread struct context *stack[16];
@@ -42,12 +42,12 @@ static struct block *block_at(const char *address) {
   return NULL;
 }
 
-static int map(char **address, int file, size_t size) {
+static int map(char **address, int file, size_t size, int peers) {
   if (!stack[depth]) return NO_CONTEXT;
   char *content = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   *address = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   blocks[__sync_fetch_and_add(&block_count, 1)] =
-      (struct block){*address, content, size, file, stack[depth]->device};
+      (struct block){*address, content, size, file, stack[depth]->device, peers};
   return 0;
 }
 
@@ -55,6 +55,7 @@ static int copy(char *to, const char *from, size_t size) {
   struct block *target = block_at(to), *source = block_at(from);
   if (target) to = target->content + (to - target->address);
   memcpy(to, source ? source->content + (from - source->address) : from, size);
+  if (target && source && (target->peers || source->peers)) note("ipc", target->device, size);
   if (target && source && fault("corrupt")) to[size / 2]++;
   return 0;
 }
@@ -78,12 +79,15 @@ int cuGetErrorName(int status, const char **name) {
 int cuGetErrorString(int status, const char **text) { return cuGetErrorName(status, text); }
 int cuDriverGetVersion(int *version) { *version = 12090; return 0; }
 
+/* cuda.core wants every call to exist. */
+static int unsupported(void) { return UNSUPPORTED; }
+
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t f, int *status) {
   char newer[256];
   snprintf(newer, sizeof newer, "%s_v2", name);
   void *self = dlopen("libcuda.so.1", RTLD_LAZY);
-  *function = dlsym(self, newer) ?: dlsym(self, name);
-  if (status) *status = !*function;
+  *function = dlsym(self, newer) ?: dlsym(self, name) ?: unsupported;
+  if (status) *status = 0;
   return 0;
 }
 
@@ -92,6 +96,7 @@ int cuDeviceGet(int *device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Mock"); return 0; }
 int cuDeviceTotalMem_v2(size_t *size, int device) { *size = 80ul << 30; return 0; }
 int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, visible[device] + 1, 16); return 0; }
+int cuDeviceGetUuid_v2(char *uuid, int device) { return cuDeviceGetUuid(uuid, device); }
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   enum { COMPUTE_MODE = 20, PCI_BUS = 33, UNIFIED_ADDRESSING = 41 };
   *value = attribute == COMPUTE_MODE ? (fault("exclusive") ? 3 : 0)
@@ -139,7 +144,7 @@ int cuCtxGetId(struct context *context, uint64_t *id) {
 int cuMemAlloc_v2(char **address, size_t size) {
   if (fault("full")) return FULL;
   int file = memfd_create("gpu", 0);
-  int status = ftruncate(file, size) ?: map(address, file, size);
+  int status = ftruncate(file, size) ?: map(address, file, size, 0);
   if (!status) note("memory", stack[depth]->device, size);
   return status;
 }
@@ -176,7 +181,7 @@ int cuIpcGetMemHandle(ipc_handle *handle, char *address) {
 int cuIpcOpenMemHandle_v2(char **address, ipc_handle handle, unsigned flags) {
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.process, handle.file);
-  return fault("no-ipc") ? NO_PEER : map(address, open(path, O_RDWR), handle.size);
+  return fault("no-ipc") ? NO_PEER : map(address, open(path, O_RDWR), handle.size, 1);
 }
 
 /* Every copy is done when its call returns. */

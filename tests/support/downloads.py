@@ -67,14 +67,16 @@ def ucxx_wheels(python):
         for wheels in (
             [f"{name}==0.51.1" for name in names] + ["cuda-bindings==12.9.11"],
             [f"{name}==0.52.0" for name in (*names, "ucxx-cu13", "libucxx-cu13")] + cuda,
+            [f"{name}==26.10.0" for name in ("dask-cuda", "rmm-cu13", "librmm-cu13")],
+            ["rapids-logger==0.3.0"],
         ):
             pip("download", "--no-deps", "-d", directory, *wheels, python=python)
         # Every host needs these, as the source of each version.
-        for version in ("0.51.1", "0.52.0"):
-            x86_64 = ["--platform=manylinux_2_28_x86_64", f"ucxx-cu12=={version}"]
+        for wheel in ("ucxx-cu12==0.51.1", "ucxx-cu12==0.52.0", "rmm-cu12==26.10.0"):
+            x86_64 = ["--platform=manylinux_2_28_x86_64", wheel]
             pip("download", "--no-deps", "-d", directory, *x86_64, python=python)
 
-    return kept(f"ucxx-wheels-{python_version(python)}", download)
+    return kept(f"rapids-wheels-{python_version(python)}", download)
 
 
 def python_version(python):
@@ -96,6 +98,11 @@ def dask_site(version):
 def dask_backend_site():
     install = ["install", "--no-deps", "distributed-ucxx-cu12==0.52.0", "--target"]
     return kept("distributed-ucxx-0.52", lambda d: pip(*install, d))
+
+
+def dask_cuda_site():
+    install = ["install", "--no-deps", "dask-cuda==26.10.0", "--target"]
+    return kept("dask-cuda-26.10", lambda d: pip(*install, d))
 
 
 def dask_extras_site():

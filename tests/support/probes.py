@@ -6,6 +6,8 @@ from pathlib import Path
 
 from .commands import run
 
+# For PYTHONPATH.
+MOCK_CUPY = Path(__file__).with_name("mock_cupy")
 NEW, OLD = "1.20.1", "1.15.0"
 C_PROBE = Path(__file__).with_name("probe.c")
 
@@ -59,5 +61,14 @@ def mock_gpus(directory):
         "-o",
         directory / "libcuda.so.1",
     )
-    # cuda.core warns of each call that the mock lacks.
-    return {**mock_driver(directory), "MOCK_GPU_DIR": directory, "PYTHONWARNINGS": "ignore"}
+    return {**mock_driver(directory), "MOCK_GPU_DIR": directory}
+
+
+def gpu_uses(directory, what):
+    """Each such use of the mock driver, as the GPU's number and a size."""
+    rows = map(str.split, (directory / "used").read_text().splitlines())
+    return [(int(gpu), int(size)) for kind, gpu, size in rows if kind == what]
+
+
+def copied_by_ipc(directory):
+    return sum(size for _, size in gpu_uses(directory, "ipc"))

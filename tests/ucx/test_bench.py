@@ -8,7 +8,7 @@ import pytest
 from support import downloads
 from support.bindings import Binding, findings
 from support.commands import BARE_ENV, isolated, lacking, run
-from support.probes import NEW, mock_gpus
+from support.probes import NEW, gpu_uses, mock_gpus
 from ucx_check.bench import output as bench_output
 from ucx_check.bench.tunings import safe_tunings
 from ucx_check.bindings import BINDINGS
@@ -91,7 +91,7 @@ def test_gpu_memory_is_timed_beside_ucx_perftest(binding, tmp_path):
     *own, limit = bench["results"]
     assert (bench["memory"], len(own), limit["name"]) == ("cuda", 4, "ucx_perftest")
     assert all(row["transports"] == ["cuda_ipc/cuda"] for row in own)
-    sizes = [int(line.split()[-1]) for line in (tmp_path / "used").read_text().splitlines()]
+    sizes = [size for _, size in gpu_uses(tmp_path, "memory")]
     # Two for each end of each row, the limit's too.
     assert sum(size >= 64 << 20 for size in sizes) == 4 * 5
 

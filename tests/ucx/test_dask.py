@@ -10,7 +10,7 @@ from support import downloads
 from support.bindings import findings
 from support.commands import after, isolated
 from support.downloads import DASK, NEWER_DASK
-from support.probes import NEW, mock_gpus
+from support.probes import MOCK_CUPY, NEW, mock_gpus
 
 INFINIBAND = {"DASK_DISTRIBUTED__COMM__UCX__INFINIBAND": "True"}
 
@@ -124,6 +124,31 @@ def test_cuda_ipc_is_required_under_dasks_settings_too(ucxx, with_dask, tmp_path
     assert findings(report, "gpu memory").startswith("ok: ")
     (problem,) = report["problems"]
     assert problem.startswith("No GPU memory moved") and "under Dask's settings" in problem
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path, environ, expected",
+    [
+        (MOCK_CUPY, {}, "ok: 4 MiB of CuPy's arrays moved from GPU to GPU"),
+        ("", {}, "fail: No GPU array moved: ModuleNotFoundError: No module named 'cupy' -> Inst"),
+        pytest.param(
+            MOCK_CUPY,
+            {"UCX_TLS": "^cuda_ipc"},
+            "fail: GPU arrays went through the host",
+            marks=pytest.mark.sweep,
+        ),
+    ],
+    ids=["direct", "no CuPy", "no IPC"],
+)
+def test_a_required_gpu_sends_between_the_workers(
+    ucxx, with_dask, tmp_path, path, environ, expected
+):
+    environ = with_dask(ucxx, **mock_gpus(tmp_path), **environ)
+    environ["PYTHONPATH"] += f":{path or tmp_path}"
+    status = int(expected.startswith("fail"))
+    report = ucxx.report("dask", "--require-gpu", environ=environ, status=status)
+    assert findings(report, "dask gpu").startswith(expected)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from support.bindings import findings
 from support.commands import run
-from support.probes import mock_gpus
+from support.probes import gpu_uses, mock_gpus
 from ucx_recipe import record
 
 MIB = 1 << 20
@@ -16,19 +16,13 @@ def gpus(tmp_path):
     return mock_gpus(tmp_path)
 
 
-def used(directory, what):
-    """Each use of the driver, as the GPU's number and a size."""
-    rows = map(str.split, (directory / "used").read_text().splitlines())
-    return [(int(gpu), int(size)) for kind, gpu, size in rows if kind == what]
-
-
 def test_gpu_memory_takes_cuda_ipc_between_two_gpus_and_little_memory(either, gpus, tmp_path):
     report = either.report("--require-transport", "cuda_ipc", environ=gpus)
     (echo,) = report["gpu_echoes"]
     assert echo["bytes"] > MIB and (echo["route"], echo["timed_bytes"]) == ("cuda_ipc", 8 * MIB)
     assert findings(report, "gpu memory").endswith("by CUDA IPC (cuda_ipc/cuda)")
     assert [f for f in report["findings"] if "gpu" in f["name"] and f["verdict"] != "ok"] == []
-    memory = used(tmp_path, "memory")
+    memory = gpu_uses(tmp_path, "memory")
     assert {gpu for gpu, _ in memory} == {0, 1} and sum(size for _, size in memory) < 48 * MIB
 
 
@@ -37,7 +31,7 @@ def test_only_the_jobs_gpu_is_used_even_if_it_serves_one_process(binding, gpus, 
     report = binding.report("--require-gpu", environ=environ)
     assert "ok: 1052680 bytes" in findings(report, "gpu memory")
     assert "one in host memory" in findings(report, "gpu memory")
-    assert used(tmp_path, "context") == [(1, 0)]
+    assert gpu_uses(tmp_path, "context") == [(1, 0)]
 
 
 def test_a_job_that_was_given_no_gpu_touches_none(binding, gpus, tmp_path):

@@ -36,6 +36,15 @@ UNREACHABLE = """
 LANES = "# lane[1]:  1:tcp/lo.0 md[1] -> am\n# lane[2]:  6:cuda_ipc/cuda.0 md[5] -> rma_bw#0\n"
 RAILS = "74% on rc_mlx5/mlx5_2:1 and 26% on rc_mlx5/mlx5_0:1"
 BOTH_RAILS = ["rc_mlx5/mlx5_0:1", "rc_mlx5/mlx5_2:1"]
+RAIL = BOTH_RAILS[0]
+STAGED = ("host_copy", [RAIL])
+READ, FENCED = "(?) rendezvous zero-copy read from remote", "cuda_copy, fenced write to remote"
+
+
+def decided(description, lanes, kind=""):
+    """Made up too. The log has such a table once UCX knows the peer's memory."""
+    title = f"| cfg#1 | rendezvous data send{kind} from cuda/GPU0 to cuda |"
+    return f"{title}\n| 0..inf | {description} | {lanes} |"
 
 
 def table(description, lanes):
@@ -69,6 +78,23 @@ def table(description, lanes):
             ("host_copy", ["srd/efa:1"]),
         ),
         (table("rendezvous zero-copy", "tcp/ib0"), "", None, ("host_copy", ["tcp/ib0"])),
+        (table("(?) rendezvous zero-copy", f"{RAIL}/path0"), "", 0, STAGED),
+        (
+            table("(?) rendezvous zero-copy", "ud_verbs/a:1"),
+            "",
+            0,
+            ("host_copy", ["ud_verbs/a:1"]),
+        ),
+        (table(READ, RAIL), decided("zero-copy", RAIL), 0, STAGED),
+        (table(f"(?) rendezvous pipeline {FENCED}, cuda", RAIL), "", 0, STAGED),
+        (table(f"(?) rendezvous pipeline {FENCED}, frag host, cuda"[:63], RAIL), "", 0, STAGED),
+        (table(f"rendezvous {FENCED}, frag cuda", RAIL), "", 0, ("gpudirect_rdma", [RAIL])),
+        (
+            H200,
+            decided("cuda_copy, copy to attached, frag host", "posix/memory", "(tag-rndv)"),
+            0,
+            ("host_copy", ["posix/memory"]),
+        ),
         (LANES, "", 4691, ("cuda_ipc", ["cuda_ipc/cuda"])),
         (LANES, "", None, (None, None)),
         (LANES + "# lane[3]:  4:rc_mlx5/mlx5_0:1.0 md[3] -> rma_bw#1", "", 0, (None, None)),
@@ -102,6 +128,8 @@ def judged(echo, demands=None, usable=("cuda_copy/cuda", "cuda_ipc/cuda"), gpus=
         (judged(IPC, ONLY_IPC), "ok", "by CUDA IPC (cuda_ipc/cuda)"),
         (judged(DIRECT, Demands(["ib"], gpu=True, cuda_ipc=True), **RDMA), "ok", "GPUDirect RDMA"),
         (judged(COPY), "warn", "8 MiB took 80.0 ms (105 MB/s). -> Give the job GPUs that can"),
+        (judged(replace(DIRECT, seconds=0.2, timed_bytes=MIB)), "warn", "but far too slowly"),
+        (judged(replace(IPC, seconds=0.2), ONLY_IPC), "warn", "8 MiB took 200.0 ms"),
         (judged(COPY, GPU), "warn", "fell back"),
         (judged(COPY, ONLY_IPC), "fail", "not cuda_ipc. 8 MiB took"),
         (

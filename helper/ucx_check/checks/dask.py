@@ -6,7 +6,7 @@ from typing import Iterator, List, Mapping, Optional, Sequence
 from ..bindings import Binding
 from ..facts import dask as steps
 from ..facts import transports
-from ..facts.dask import TLS_UCX, Dask, Failure, Job, Stack
+from ..facts.dask import TLS_UCX, Dask, Failure, GpuJob, Job, Stack
 from ..facts.link import Echo
 from ..facts.node import FOR_BUILD, NodeFacts
 from ..facts.run import RunFacts
@@ -170,13 +170,13 @@ def _moved(job: Job) -> str:
     return f"{job.bytes >> 20} MiB moved between two workers and verified"
 
 
-def job_without_ucx(binding: Binding, stack: Stack, over_tcp: Job) -> Finding:
+def job_without_ucx(binding: Binding, stack: Stack, over_tcp: Job, verdict: str) -> Finding:
     message = (
         f"{_moved(over_tcp)}, but on tls://. Dask was not tried over UCX.\n"
         f"{TLS_UCX}:// cannot be used: {stack.tls_ucx_error}. "
         f"On {stack.protocol}://, any other user could run code on the cluster."
     )
-    return Finding("dask job", WARN, message, _get_tls_ucx(binding))
+    return Finding("dask job", verdict, message, _get_tls_ucx(binding))
 
 
 def job(over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
@@ -188,6 +188,19 @@ def job(over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
     tcp = f"{over_tcp.seconds:.2f} s" if over_tcp else "not timed"
     message = f"{_moved(over_ucx)}: {over_ucx.seconds:.2f} s on {TLS_UCX}://, {tcp} on tls://"
     return Finding("dask job", OK, message)
+
+
+def gpu_job(found: GpuJob, ucx_failure: Optional[str]) -> Finding:
+    if found.error:
+        remedy = "See whether CuPy works here, in two processes at once."
+        if "No module named" in found.error:
+            remedy = "Install CuPy beside Dask. The manual's page on Dask says how."
+        return Finding("dask gpu", FAIL, f"No GPU array moved: {found.error}", remedy)
+    if not found.is_direct:
+        message = f"GPU arrays went through the host: {found.detour or ucx_failure}"
+        return Finding("dask gpu", FAIL, message, "Let UCX_TLS admit `cuda`, or unset it.")
+    message = f"{found.bytes >> 20} MiB of CuPy's arrays moved from GPU to GPU, and were verified"
+    return Finding("dask gpu", OK, message)
 
 
 def other_framing(address: str, has_it: bool) -> Finding:
@@ -217,5 +230,9 @@ def judge_dask(found: Dask, run: RunFacts) -> Iterator[Finding]:
     elif found.job and found.workers:
         yield from dask_workers.own_workers(node, found.workers)
         yield job(found.job, found.tcp_job)
+        if found.job.gpu:
+            yield gpu_job(found.job.gpu, found.job.ucx_failure)
     elif stack and found.tcp_job:
-        yield job_without_ucx(node.binding, stack, found.tcp_job)
+        yield job_without_ucx(
+            node.binding, stack, found.tcp_job, FAIL if run.demands.gpu else WARN
+        )

@@ -16,6 +16,8 @@ ROUTES = {
     HOST_COPY: "a copy through the host",
     None: "a route that this UCX does not tell",
 }
+# In bytes a second. An H200 that copies through the host and over TCP reaches twice that.
+LEAST_DIRECT_RATE = 50e6
 ASK_FOR_GPU = "Run on a node with a GPU, and ask for one, as with `srun --gpus-per-node=1`."
 
 
@@ -107,6 +109,14 @@ def _moved(node: NodeFacts, echo: GpuEcho, demands: Demands) -> Finding:
     if echo.route == HOST_COPY and echo.peer_memory == CUDA and has_better:
         message = f"GPU memory fell back to {took}, {where}.{_cost(echo)}"
         return Finding(_name(echo), WARN, message, _remedy_for_copy(node, echo))
+    is_direct = echo.route in (CUDA_IPC, GPUDIRECT_RDMA)
+    if is_direct and echo.timed_bytes < LEAST_DIRECT_RATE * (echo.seconds or 0):
+        message = f"GPU memory took {took}, {where}, but far too slowly.{_cost(echo)}"
+        remedy = (
+            "Look for other jobs on the node, and at the path between its devices "
+            "(`nvidia-smi topo -m`). PCIe's ACS or an IOMMU can send it through the processor."
+        )
+        return Finding(_name(echo), WARN, message, remedy)
     message = f"{echo.bytes} bytes echoed and verified {where}, by {took}"
     return Finding(_name(echo), OK if echo.route else UNKNOWN, message)
 

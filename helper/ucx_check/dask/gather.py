@@ -103,12 +103,16 @@ def _new_key(directory: str) -> str:
 def _own_cluster(found: Dask, coordinator: Coordinator, request: Request) -> None:
     """The same three processes serve tls+ucx:// and then tls://, so Dask is imported once."""
     facts, count = coordinator.facts, 0 if request.purpose == FOR_BUILD else 2
+    node = facts.nodes[0]
     with contextlib.ExitStack() as held:
         scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="ucx-py-check-"))
         own = request._replace(environ={**request.environ, "DASK_TEMPORARY_DIRECTORY": scratch})
+        second = own._replace(
+            environ={**own.environ, **gpu_echo.second_gpu(node.cuda, own.environ)}
+        )
+        roles = [("dask_scheduler", own), ("dask_worker", own), ("dask_worker", second)]
         scheduler, *workers = (
-            held.enter_context(_start(role, facts.nodes[0], own))
-            for role in ["dask_scheduler", *["dask_worker"] * count]
+            held.enter_context(_start(role, node, terms)) for role, terms in roles[: 1 + count]
         )
         with _step(found, steps.IMPORT):
             found.stack = scheduler.answer(Stack)
@@ -118,7 +122,10 @@ def _own_cluster(found: Dask, coordinator: Coordinator, request: Request) -> Non
             return
         with _step(found, steps.KEY):
             key = _new_key(scratch)
-        over_ucx, over_tcp = StartCluster(TLS_UCX, key), StartCluster("tls", key)
+        over_ucx, over_tcp = (
+            StartCluster(TLS_UCX, key, facts.demands.gpu),
+            StartCluster("tls", key),
+        )
         with _step(found, steps.JOB):
             # Never ucx://, on which any other user could run code.
             if found.stack.protocol != TLS_UCX:

@@ -63,12 +63,24 @@ class DaskWorker:
 
 
 @dataclass
+class GpuJob:
+    """An exchange of CuPy's arrays."""
+
+    bytes: int = 0
+    # Whether UCX took them from the GPU. If not, the workers may know why.
+    is_direct: bool = False
+    detour: Optional[str] = None
+    error: Optional[str] = None
+
+
+@dataclass
 class Job:
     bytes: int
     seconds: float
     # Of all its runs. If they are too few, the workers may know why.
     ucx_bytes: int = 0
     ucx_failure: Optional[str] = None
+    gpu: Optional[GpuJob] = None
 
 
 @dataclass

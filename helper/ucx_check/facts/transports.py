@@ -32,11 +32,12 @@ TABLE = r"\| {}[^\n]*\n((?:(?!.*cfg).*[|+].*\n?)*)"
 TAG_TABLE = re.compile(TABLE.format(r"tagged message by ucp_tag_send\* from host memory"))
 GPU_TAG_TABLE = re.compile(TABLE.format(r"tagged message by ucp_tag_send\* from cuda"))
 # Only the log has these. UCX makes them once it knows whether it can reach the peer's memory.
-GPU_DATA_TABLE = re.compile(TABLE.format(r"rendezvous data (?:send from|fetch into) cuda"))
+GPU_DATA_TABLE = re.compile(TABLE.format(r"rendezvous data (?:send|fetch)\S* (?:from|into) cuda"))
 TABLE_ROW = re.compile(r"\|\s*(\d+)([KMG]?)(?:\.\.(\d+|inf)([KMG]?))?\s*\|([^|\n]*)\|([^|\n]*)\|")
 # A row with this mark is a guess at what the peer will choose.
 GUESS = "(?)"
-STAGED = re.compile(r"frag host|copy-in|copy-out")
+# A plain `zero-copy` sends fragments, which the receiver copies through its host.
+DIRECT = re.compile(r"zero-copy.*(?:read from|write to) remote|frag cuda(?![\w-])")
 TABLE_LANE = re.compile(r"(?<![\w/:.-])\w+/[\w:.-]+")
 # These carry no host memory.
 GPU_LANES = ("cuda", "gdr", "rocm", "ze_")
@@ -110,7 +111,7 @@ def used_by_gpu(
         only_ipc = tcp_bytes is not None and others and others == matching(CUDA_IPC, others)
         return (CUDA_IPC, others) if only_ipc else (None, None)
     chosen = _lanes(rows)
-    if not any(STAGED.search(row.description) for row in rows):
+    if all(DIRECT.search(row.description) for row in rows):
         if matching(CUDA_IPC, chosen) == chosen:
             return CUDA_IPC, chosen
         if len(matching("ib", chosen) + matching(CUDA_IPC, chosen)) == len(chosen):

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from dataclasses import replace
-from typing import Dict, Optional, Sequence
+from typing import Dict, Mapping, Optional, Sequence
 
 from ..facts import transports
 from ..facts.link import CUDA, HOST, GpuEcho
@@ -14,17 +14,25 @@ from .transfer import Socket, Terms, TransferFailure
 
 # Large enough that the route shows in the time. A slow link gets the smaller one only.
 TIMED_SIZES, SLOW, ROUND_TRIPS = (1 << 20, 8 << 20), 0.05, 2
+HOPELESS = 1.0
 # A driver that hangs must leave time for what comes after it.
 SHARE_OF_TIME = 0.5
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
+def second_gpu(devices: Optional[CudaDevices], environ: Mapping[str, str]) -> Dict[str, str]:
+    """The settings under which the job's second GPU comes first, if it has one."""
+    if not devices or (count := len(devices.names)) < 2:
+        return {}
+    given = environ.get(VISIBLE, ",".join(map(str, range(count)))).split(",")[:count]
+    return {VISIBLE: ",".join(given[1:] + given[:1])}
+
+
 def terms_on_gpu(terms: Terms, devices: CudaDevices) -> Terms:
     """The sender takes the job's first GPU, and the listener its second if there is one."""
     terms = terms._replace(memory=CUDA, listeners_memory=CUDA)
-    if (count := len(devices.names)) > 1:
-        given = terms.environ.get(VISIBLE, ",".join(map(str, range(count)))).split(",")[:count]
-        return terms._replace(listeners_settings={VISIBLE: ",".join(given[1:] + given[:1])})
+    if settings := second_gpu(devices, terms.environ):
+        return terms._replace(listeners_settings=settings)
     if devices.exclusive:
         # Or the check would find the GPU busy with its own other end.
         return terms._replace(
@@ -47,6 +55,9 @@ def _echo(
             moved = link.echo(listener, addresses)
             for size in (size for size in TIMED_SIZES if size <= moved.bytes * 8):
                 (seconds,) = link.time(PING, [(size, ROUND_TRIPS)])
+                # The first may have met another process's turn on the core.
+                if SLOW < seconds < HOPELESS:
+                    seconds = min(seconds, *link.time(PING, [(size, ROUND_TRIPS)]))
                 blank = replace(blank, timed_bytes=size, seconds=seconds)
                 if seconds > SLOW:
                     break

@@ -4,31 +4,23 @@ import asyncio
 import contextlib
 import inspect
 import logging
-import random
-import statistics
 import sys
 import time
-import zlib
 from typing import Any, Awaitable, Dict, List
 
 import dask
 import distributed
-import numpy
 from distributed.comm.addressing import parse_address
 from distributed.comm.registry import get_backend
 
 from ..bindings import BINDINGS
 from ..facts.codec import decode
-from ..facts.dask import TLS_UCX, DaskWorker, Framing, Job
+from ..facts.dask import DaskWorker, Framing, Job
 from ..facts.node import LOOPBACK
-from . import dask_probe, dask_stack, protocol
+from . import dask_job, dask_probe, dask_stack, protocol
 from .channel import Channel
 from .protocol import Scheduler, StartCluster, UseBinding, Workers
 
-# Half of the arrays go each way.
-ARRAYS, ARRAY_BYTES = 32, 2 << 20
-# After one run that warms up.
-TIMED_RUNS = 3
 # Dask always opens an HTTP port, which has no authentication.
 NO_PAGES = {f"distributed.{role}.http.routes": () for role in ("scheduler", "worker")}
 SECONDS_TO_CLOSE = 2.0
@@ -89,42 +81,6 @@ async def _workers(client: Any) -> Workers:
     return Workers(workers)
 
 
-def make_array(seed: int) -> Any:
-    """Random, so that Dask cannot compress it."""
-    return numpy.random.default_rng(seed).integers(0, 256, ARRAY_BYTES, dtype="uint8")
-
-
-async def _timed_exchange(client: Any, pair: List[str]) -> float:
-    seeds = [random.getrandbits(60) for _ in range(ARRAYS)]
-    ends = [(pair[index % 2], pair[1 - index % 2]) for index in range(ARRAYS)]
-    # A lambda travels as a user's functions do, and not by its name.
-    arrays = [
-        client.submit(lambda s: make_array(s), s, workers=[e[0]]) for s, e in zip(seeds, ends)
-    ]
-    expected = [zlib.crc32(make_array(seed)) for seed in seeds]
-    await distributed.wait(arrays)
-    start = time.perf_counter()
-    sums = [client.submit(zlib.crc32, a, workers=[e[1]]) for a, e in zip(arrays, ends)]
-    received = await client.gather(sums)
-    seconds = time.perf_counter() - start
-    if received != expected:
-        raise ValueError("an array arrived changed")
-    return seconds
-
-
-def _use_of_ucx() -> Any:
-    return sys.modules["ucx_dask"].traffic()["ucx"], sys.modules["ucx_dask.lane"].first_failure
-
-
-async def _exchanges(client: Any, pair: List[str]) -> Job:
-    times = [await _timed_exchange(client, pair) for _ in range(1 + TIMED_RUNS)]
-    job = Job(ARRAYS * ARRAY_BYTES, statistics.median(times[1:]))
-    if pair[0].startswith(TLS_UCX):
-        counts, failures = zip(*(await client.run(_use_of_ucx)).values())
-        job.ucx_bytes, job.ucx_failure = sum(counts), next(filter(None, failures), None)
-    return job
-
-
 async def _unless_a_worker_leaves(scheduler: Any, job: Awaitable[Job]) -> Job:
     """Dask would wait for ever for the worker that a task is tied to."""
     task = asyncio.ensure_future(job)
@@ -158,8 +114,8 @@ async def _schedule(channel: Channel, start: StartCluster) -> None:
         scheduler.address, security=scheduler.security, asynchronous=True
     )
     await client.wait_for_workers(2)
-    job = await _unless_a_worker_leaves(scheduler, _exchanges(client, list(scheduler.workers)))
-    channel.answer(job)
+    job = dask_job.exchanges(client, list(scheduler.workers), start.on_gpu_too)
+    channel.answer(await _unless_a_worker_leaves(scheduler, job))
     channel.answer(await _workers(client))
     await client.close()
     await scheduler.close()

@@ -149,6 +149,7 @@ class StartCluster:
     protocol: str
     # The file with the key and the certificate, which every end must show.
     key: str
+    on_gpu_too: bool = False
 
 
 @dataclass

@@ -122,8 +122,8 @@ def source(file: str) -> Dict[str, Any]:
 
 
 class PyCudaCoreWheels(PythonPackage):
-    """cuda.core, with cuda.bindings and cuda.pathfinder, from NVIDIA's wheels. UCXX needs it for
-    GPU buffers. It needs the driver and no toolkit. Spack's own py-cuda-core is too old."""
+    """cuda.core, with cuda.bindings, from NVIDIA's wheels. UCXX and dask-cuda need it for GPU
+    buffers. It needs the driver and no toolkit. Spack's own py-cuda-core is too old."""
 
     homepage = "https://github.com/NVIDIA/cuda-python"
 
@@ -154,12 +154,16 @@ class PyCudaCoreWheels(PythonPackage):
     with default_args(type=("build", "run")):
         depends_on("python@3.11:3.14")
         depends_on("py-numpy")
+        depends_on("py-cuda-pathfinder@1.4.2:")
 
     def setup_build_environment(self, env: Any) -> None:
         # --test=root imports what was installed, and Spack adds only the dependencies.
         env.prepend_path("PYTHONPATH", python_platlib)
 
     def install(self, spec: Any, prefix: Any) -> None:
-        compiled = glob.glob(os.path.join(glob.escape(self.stage.source_path), "wheels/*/*.whl"))
+        wheels = glob.glob(os.path.join(glob.escape(self.stage.source_path), "wheels/*/*.whl"))
+        # A spec that was solved before that package existed holds its own copy.
+        if not spec.dependencies("py-cuda-pathfinder"):
+            wheels.append(self.stage.archive_file)
         options = ["--no-index", "--no-deps", "--ignore-installed", f"--prefix={prefix}"]
-        python("-m", "pip", "install", *options, self.stage.archive_file, *compiled)
+        python("-m", "pip", "install", *options, *wheels)

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "296a093549778b0a73aaadabaaf0ba1b286c4ba2e7e852ecc2fc235faa47b093"
+HELPER_DIGEST = "98e6c66fcd6cfa68654a3b2f7b05efe6b47ceebe7e20bacb925371b0e2dc4870"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "296a093549778b0a73aaadabaaf0ba1b286c4ba2e7e852ecc2fc235faa47b093"
+HELPER_DIGEST = "98e6c66fcd6cfa68654a3b2f7b05efe6b47ceebe7e20bacb925371b0e2dc4870"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
@@ -142,7 +142,7 @@ class PyUcxx(PythonPackage):
 
     # Sticky, or the solver would turn it off to suit an external UCX.
     variant("rdma", default=True, sticky=True, description="Require InfiniBand and RoCE in UCX")
-    variant("cuda", default=False, description="Require CUDA support in UCX, and add cuda.core")
+    variant("cuda", default=False, description="Need CUDA in UCX. With +dask, add dask-cuda")
     variant("cuda_major", default="12", values=("12", "13"), description="The wheels' flavour")
     variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
     variant("dask", default=False, description="Add a Dask that runs on UCXX")
@@ -170,6 +170,8 @@ class PyUcxx(PythonPackage):
         depends_on("py-ucx-dask +dashboard", when="+dashboard")
         depends_on("py-distributed-ucxx@0.51 ~ucxx", when="@0.51 +dask")
         depends_on("py-distributed-ucxx@0.52 ~ucxx", when="@0.52 +dask")
+        depends_on("py-dask-cuda@26.8", when="@0.51 +cuda +dask")
+        depends_on("py-dask-cuda@26.10", when="@0.52 +cuda +dask")
 
     # The wheels declare an upper bound too, but work on UCX 1.22.
     depends_on("ucx@1.18:")

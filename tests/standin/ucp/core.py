@@ -1,12 +1,12 @@
 import asyncio
 import contextlib
-import ctypes
 import fcntl
 import functools
 import os
 import socket
 
 from ._libs import ucx_api
+from ._libs.arr import Array
 
 SIOCGIFADDR = 0x8915
 
@@ -33,12 +33,6 @@ def _pause():
     return asyncio.sleep(0 if os.environ.get("UCXPY_NON_BLOCKING_MODE") else 0.0005)
 
 
-def _bytes_of(buffer):
-    if on_gpu := getattr(buffer, "__cuda_array_interface__", None):
-        buffer = (ctypes.c_ubyte * on_gpu["shape"][0]).from_address(on_gpu["data"][0])
-    return memoryview(buffer).cast("B")
-
-
 class Endpoint:
     def __init__(self, handle):
         self._handle, self._aborted = handle, False
@@ -60,11 +54,11 @@ class Endpoint:
         return self
 
     async def send(self, buffer):
-        await self._finish(self._handle.tag_send(_bytes_of(buffer), self._send_tag))
+        await self._finish(self._handle.tag_send(Array(buffer), self._send_tag))
 
     async def recv(self, buffer):
         # UCX may write into it even after the receive is cancelled.
-        self._inbox = _bytes_of(buffer)
+        self._inbox = Array(buffer)
         await self._finish(worker().tag_recv(self._inbox, self._recv_tag))
 
     def abort(self):

@@ -19,8 +19,11 @@ def get_current_options():
 
 
 class UCXContext:
+    cuda_support = True
+
     def __init__(self, config_dict, feature_flags):
-        self.settings = config_dict
+        self.worker = _compiled().Worker(config_dict)
+        self.info = self.worker.context_text
 
 
 class UCXAddress(bytes):
@@ -31,7 +34,7 @@ class UCXAddress(bytes):
 
 class UCXWorker:
     def __init__(self, context):
-        self.handle, self.callbacks = _compiled().Worker(context.settings), {}
+        self.handle, self.callbacks = context.worker, {}
         self.init_blocking_progress_mode, self.arm = self.handle.descriptor, self.handle.arm
 
     def get_address(self):

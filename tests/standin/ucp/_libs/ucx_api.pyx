@@ -126,6 +126,7 @@ cdef extern from "<ucp/api/ucp.h>":
     void ucp_listener_destroy(ucp_listener *)
     ucs_status_t ucp_ep_create(ucp_worker *, const ucp_ep_params_t *, ucp_ep **)
     void ucp_ep_print_info(ucp_ep *, FILE *)
+    void ucp_context_print_info(ucp_context *, FILE *)
     void *ucp_ep_close_nbx(ucp_ep *, const ucp_request_param_t *)
     void *ucp_tag_send_nbx(ucp_ep *, const void *, size_t, uint64_t, const ucp_request_param_t *)
     void *ucp_tag_recv_nbx(
@@ -242,10 +243,10 @@ cdef class Endpoint:
 
 cdef class Worker:
     cdef ucp_worker *handle
+    cdef ucp_context *context
 
     def __init__(self, settings=()):
         cdef ucp_config *config = NULL
-        cdef ucp_context *context = NULL
         cdef ucp_params_t params
         cdef ucp_worker_params_t worker_params
         memset(&params, 0, sizeof(params))
@@ -255,8 +256,16 @@ cdef class Worker:
         check(ucp_config_read(NULL, NULL, &config))
         for name, value in dict(settings).items():
             check(ucp_config_modify(config, name.encode(), value.encode()))
-        check(ucp_init(&params, config, &context))
-        check(ucp_worker_create(context, &worker_params, &self.handle))
+        check(ucp_init(&params, config, &self.context))
+        check(ucp_worker_create(self.context, &worker_params, &self.handle))
+
+    def context_text(self):
+        cdef char *text = NULL
+        cdef size_t length = 0
+        cdef FILE *stream = open_memstream(&text, &length)
+        ucp_context_print_info(self.context, stream)
+        fclose(stream)
+        return text[:length].decode()
 
     def progress(self):
         return ucp_worker_progress(self.handle)
