@@ -88,7 +88,10 @@ own_gpu=(bash -c 'IFS=, read -ra gpus <<< "${CUDA_VISIBLE_DEVICES:-}"
     CUDA_VISIBLE_DEVICES=$(IFS=,; echo "${gpus[*]}")
   fi
   exec "$@"' own_gpu)
-srun --kill-on-bad-exit --cpus-per-task="$cpus" ${SLURM_JOB_GPUS:+--gpu-bind=none} \
+# Without these, the step inherits the job's GPUs, and hides none from a task. --gpu-bind=none would
+# unset CUDA_VISIBLE_DEVICES, and so show those of other jobs.
+env -u SLURM_GPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_TRES_BIND \
+  srun --kill-on-bad-exit --cpus-per-task="$cpus" \
   "${own_gpu[@]}" env "${like_a_nanny[@]}" "${dask[@]}" worker "${common[@]}" \
   --preload ucx_dask.job --no-nanny --nthreads "$cpus" --memory-limit "$memory" &
 workers=$!

@@ -40,12 +40,19 @@ class Binding(NamedTuple):
     no_wakeup: Optional[str]
     # Under these it has no thread, which needs another package for a GPU and can lag when slow.
     without_thread: Dict[str, str]
+    # What that thread imports before it does any work.
+    thread_import: Optional[str]
+    # What the binding says when it has waited for that thread in vain.
+    thread_timeout: Optional[str]
     # The oldest UCX that may replace a libucx wheel's. None if the wheel must go instead.
     oldest_beside_wheel: Optional[str]
     # The module behind Dask's own ucx://.
     dask_backend: str
     # Those that may lead to that module, the preferred one first.
     dask_protocols: Tuple[str, ...]
+
+    def was_too_slow(self, error: str) -> bool:
+        return bool(self.thread_timeout and self.thread_timeout in error)
 
 
 UCX_PY = Binding(
@@ -60,6 +67,8 @@ UCX_PY = Binding(
     progress_modes=(ProgressMode("polling", {"UCXPY_NON_BLOCKING_MODE": "1"}, _SPINS),),
     no_wakeup="UCXPY_NON_BLOCKING_MODE",
     without_thread={},
+    thread_import=None,
+    thread_timeout=None,
     oldest_beside_wheel=None,
     dask_backend="distributed.comm.ucx",
     dask_protocols=("ucx",),
@@ -79,6 +88,8 @@ UCXX = Binding(
     ),
     no_wakeup=None,
     without_thread={"UCXPY_PROGRESS_MODE": "blocking"},
+    thread_import="cuda.core",
+    thread_timeout="Timeout waiting for ucp_ep_create",
     oldest_beside_wheel="1.19",
     dask_backend="distributed_ucxx.ucxx",
     dask_protocols=("ucx", "ucxx"),

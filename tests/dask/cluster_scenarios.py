@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import multiprocessing
 import os
@@ -126,7 +127,7 @@ def the_client_is_warned_once():
 SIZE = 128 * MIB
 
 
-def signal_in_next_transfer(pid, number, proof):
+def in_next_transfer(fault, proof):
     """In the receiver. The file says whether the frame's end was still to come."""
     from ucx_dask import comm
 
@@ -136,7 +137,7 @@ def signal_in_next_transfer(pid, number, proof):
         def watch():
             while not target[0]:
                 time.sleep(0.0002)
-            os.kill(pid, number)
+            fault()
             Path(proof).write_text("" if target[-1] else "within")
 
         threading.Thread(target=watch, daemon=True).start()
@@ -158,8 +159,8 @@ def dask_recovers(name, rounds):
             pid = client.run(os.getpid)[sender]
             made = client.submit(array, SIZE, seed, workers=[sender], allow_other_workers=True)
             distributed.wait(made)
-            number = getattr(signal, name)
-            client.run(signal_in_next_transfer, pid, number, str(proof), workers=[receiver])
+            fault = functools.partial(os.kill, pid, getattr(signal, name))
+            client.run(in_next_transfer, fault, str(proof), workers=[receiver])
             crc = client.submit(zlib.crc32, made, workers=[receiver]).result(timeout=100)
             assert crc == zlib.crc32(array(SIZE, seed))
             proven += proof.read_text() == "within"

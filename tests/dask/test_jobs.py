@@ -66,7 +66,10 @@ def intrusions(cluster, node):
     listening = cluster.run("ss", "-Hltnp", node=node).stdout.splitlines()
     places = [line.split()[3] for line in listening if not re.search('"(slurm|srun)', line)]
     command = [*as_ordinary_user(), "/usr/bin/python3", "-c", code, *places]
-    return json.loads(cluster.run(*command, node=node).stdout)
+    given = dict.fromkeys((place.rpartition(":")[2] for place in places), "")
+    for place, answer in zip(places, json.loads(cluster.run(*command, node=node).stdout)):
+        given[place.rpartition(":")[2]] += answer  # By IPv4 and by IPv6.
+    return list(given.values())
 
 
 JOB = """

@@ -106,9 +106,12 @@ class Cluster:
     def start_slurm(self):
         (self.directory / "slurm.conf").write_text(SLURM_CONF.format(self.directory))
         (self.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-        # Slurm only wants two device files to hand out.
-        gpus = "".join(f"Name=gpu File=/dev/{name}\n" for name in ("full", "zero"))
-        (self.directory / "gres.conf").write_text(gpus)
+        # Slurm only wants two device files to hand out, and numbers them by their names.
+        for number, device in enumerate(["/dev/full", "/dev/zero"]):
+            (self.directory / f"gpu{number}").symlink_to(device)
+        (self.directory / "gres.conf").write_text(
+            f"Name=gpu File={self.directory}/gpu[0-1] Flags=nvidia_gpu_env\n"
+        )
         self.run("slurmctld")
         for node in NODES:
             self.run("slurmd", "-N", node, node=node)

@@ -134,6 +134,11 @@ def conda_ucx(version):
     return conda(f"ucx={version}", alone=True)
 
 
+def conda_ucx_with_verbs():
+    """It needs a newer libibverbs than Debian's."""
+    return conda("ucx=1.22.0", "rdma-core", "libnl", alone=True)
+
+
 def conda_cuda():
     return conda("cuda-nvcc-impl=12.9", "cuda-cudart-dev", "cuda-driver-dev")
 

@@ -16,7 +16,7 @@ from .downloads import kept
 NODES = ("node1", "node2")
 # Where a guest sees `Fabric.shared`.
 SHARED = "/run/shared"
-MODULES = "virtio_pci virtio_net 9pnet_virtio 9p crc32_generic rdma_rxe rdma_ucm ib_uverbs".split()
+MODULES = "virtio_pci virtio_net 9pnet_virtio 9p overlay crc32_generic rdma_rxe rdma_ucm".split()
 TOOLS = ("qemu-system-x86_64", "busybox", "modprobe", "rdma", "apt-get", "setpriv")
 LONGEST_LIFE = 3600
 
@@ -52,7 +52,7 @@ def _kernel():
 def _initramfs(directory):
     tree = directory / "initramfs"
     shutil.copytree(_kernel() / "modules", tree / "modules")
-    for name in ("bin", "host"):
+    for name in ("bin", "dev", "host"):
         (tree / name).mkdir()
     shutil.copy(_tool("busybox"), tree / "bin")
     Path(shutil.copy(Path(__file__).with_name("guest.sh"), tree / "init")).chmod(0o755)
@@ -85,7 +85,7 @@ class Job:
         path = self._script.with_suffix(f".{name}")
         return path.read_text() if path.exists() else ""
 
-    def result(self, status=0, timeout=600):
+    def result(self, status=0, timeout=400):
         wait_until(lambda: self._part("status"), timeout, 0.2)
         out, err = self._part("out"), self._part("err")
         assert status in (None, int(self._part("status"))), (out + err)[-12000:]
@@ -98,8 +98,10 @@ class Fabric:
 
     def start(self, node, *command, environ=(), setup=":"):
         script = self.shared / f"job{next(self._numbers)}"
-        variables = {"PATH": SYSTEM_PATH, **dict(environ), "TMPDIR": "/run"}
+        variables = {"PATH": SYSTEM_PATH, **dict(environ)}
         words = ["env", "-i", *(f"{name}={value}" for name, value in variables.items()), *command]
+        # Root could lock memory past its limit.
+        words = ["setpriv", "--bounding-set=-ipc_lock", *words]
         script.write_text(f"cd {SHARED} && {setup} && exec {shlex.join(map(str, words))}\n")
         self._guests[node].stdin.write(f"{SHARED}/{script.name}\n".encode())
         return Job(script)
@@ -127,11 +129,8 @@ class Fabric:
 
 @contextlib.contextmanager
 def started(directory):
-    has_provider = Path("/etc/libibverbs.d/rxe.driver").exists()
-    if platform.machine() != "x86_64" or not (has_provider and all(map(_tool, TOOLS))):
-        lacking(
-            "Debian on x86_64, with qemu-system-x86, busybox-static, kmod and ibverbs-providers"
-        )
+    if platform.machine() != "x86_64" or not all(map(_tool, TOOLS)):
+        lacking("Debian on x86_64, with qemu-system-x86, busybox-static and kmod")
     (shared := directory / "shared").mkdir()
     initramfs, guests = _initramfs(directory), {}
     with contextlib.ExitStack() as held:

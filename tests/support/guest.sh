@@ -6,9 +6,15 @@ set -e
 for module in $(cat /modules/order); do insmod "/modules/$module"; done
 
 options=trans=virtio,version=9p2000.L,msize=512000
-mount -t 9p -o "$options,ro,cache=loose" host /host
+mkdir /lower /upper
+mount -t 9p -o "$options,ro,cache=loose" host /lower
+# UCXX needs a /tmp to write in, and the tests keep files there.
+mount -t tmpfs tmpfs /upper
+mkdir /upper/files /upper/work
+mount -t overlay -o lowerdir=/lower,upperdir=/upper/files,workdir=/upper/work overlay /host
 mount -t proc proc /host/proc
 mount -t sysfs sysfs /host/sys
+mount -t devtmpfs dev /dev
 mount -t devtmpfs dev /host/dev
 mkdir /host/dev/shm
 mount -t tmpfs tmpfs /host/dev/shm

@@ -118,9 +118,9 @@ def test_only_the_users_variables_are_blamed_and_not_the_checks_own(ucxx, gpus, 
 @pytest.mark.slow
 def test_a_progress_thread_that_cannot_use_the_gpu_is_named_with_its_cure(ucxx, gpus, tmp_path):
     environ = {**gpus, **ucxx.altered(tmp_path, ONLY_BLOCKING)}
-    report = ucxx.report("--require-gpu", environ=environ)
+    report = ucxx.report("--require-gpu", environ=environ, status=1)
     text = findings(report, "gpu memory")
-    assert "warn: GPU memory moved only with UCXPY_PROGRESS_MODE=blocking" in text
+    assert "fail: GPU memory moved only with UCXPY_PROGRESS_MODE=blocking" in text
     assert text.startswith("ok: ") and "no context" in text and "install cuda.core" in text
 
 

@@ -56,14 +56,14 @@ class Coordinator:
             return self.dispatcher.ask(order)[0].transfer
         return None
 
-    def _cure(self, sender: int, peer: int) -> Optional[Cure]:
+    def _cure(self, sender: int, peer: int, error: str) -> Optional[Cure]:
         own, other = self.facts.tasks[sender].node, self.facts.tasks[peer].node
         assert own and other
         attempt = functools.partial(self._try, sender, peer)
         works = functools.partial(attempt, self.ways(sender, peer))
         if unset := cures.culprits({*own.environment, *other.environment}, works):
             return Cure(unset)
-        for settings, addresses in cures.trials(own, other):
+        for settings, addresses in cures.trials(own, other, error):
             if moved := attempt(addresses, settings):
                 return Cure(transfer=replace(moved, settings=settings))
         return None
@@ -75,7 +75,8 @@ class Coordinator:
         for rank, echo in failed[:MOST_CURED_LINKS]:
             peer = rank if echo.cannot_listen else (rank + 1) % len(tasks)
             # Changed data that comes right the next time is not cured, and a dead task is silent.
-            if tasks[peer].echo and not echo.data_changed and (cure := self._cure(rank, peer)):
+            can_try = tasks[peer].echo and not echo.data_changed
+            if can_try and (cure := self._cure(rank, peer, str(echo.error))):
                 yield rank, replace(echo, cure=cure)
 
     def release(self, deadline: float) -> List[int]:

@@ -14,7 +14,7 @@ class Trial(NamedTuple):
     addresses: List[str]
 
 
-def trials(sender: NodeFacts, peer: NodeFacts) -> Iterator[Trial]:
+def trials(sender: NodeFacts, peer: NodeFacts, error: str) -> Iterator[Trial]:
     """The likeliest first, and none that the user has set already."""
     addresses, version = ways(sender, peer), sender.loaded and sender.loaded.ucx_version
     found = []
@@ -32,7 +32,8 @@ def trials(sender: NodeFacts, peer: NodeFacts) -> Iterator[Trial]:
         found += [
             Trial({"UCX_NET_DEVICES": i.name}, [i.address]) for i in common[:MOST_INTERFACES]
         ]
-    found.append(Trial(sender.binding.without_thread, addresses))
+    place = 0 if sender.binding.was_too_slow(error) else len(found)
+    found.insert(place, Trial(sender.binding.without_thread, addresses))
     given = sender.environment.items()
     return (trial for trial in found if trial.addresses and not trial.settings.items() <= given)
 

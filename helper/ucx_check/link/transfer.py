@@ -16,8 +16,8 @@ from ..worker import protocol
 from ..worker.process import Worker, WorkerFailure
 from ..worker.protocol import ECHO, MESSAGE_SIZES
 
-# The seconds that an address gets while others are still to be tried.
-PATIENCE = 10.0
+# The seconds that an address gets while others are still to be tried, or else a share of all.
+PATIENCE, ADDRESS_SHARE_OF_TIME = 10.0, 0.25
 # Sent to another node first, so that the echo can be cut down to what a slow link can carry.
 TRIAL_SIZES, GROWTH, LONGEST_ECHO = (16 << 10, 64 << 10, 256 << 10), 4, 4.0
 # All that UCX does about headers newer than itself is to print this.
@@ -163,7 +163,7 @@ class Link(contextlib.ExitStack):
 
     def _echo(self, sender: Worker, address: str, patience: float) -> Transfer:
         # A slow start is not held against the address.
-        sender.answer(protocol.Started, self._time_left())
+        thread_seconds = sender.answer(protocol.Started, self._time_left()).thread_seconds
         sizes = self._sizes(sender, patience)
         started = time.monotonic()
         tcp_bytes, text = self._echoed(sender, sizes, patience)
@@ -181,6 +181,7 @@ class Link(contextlib.ExitStack):
             used,
             newer_headers=headers[1] if headers else None,
             warnings=ucx_log.warnings(printed, [*self._terms.environ, *self._terms.file_settings]),
+            thread_seconds=thread_seconds,
         )
 
     def echo(
@@ -196,7 +197,9 @@ class Link(contextlib.ExitStack):
             )
             sender.tell(protocol.Connect(address, *socket))
             is_last = address == addresses[-1]
-            patience = longest if is_last else min(longest, PATIENCE, self._time_left() / 2)
+            left = self._time_left()
+            share = max(min(PATIENCE, left / 2), left * ADDRESS_SHARE_OF_TIME)
+            patience = longest if is_last else min(longest, share)
             try:
                 moved = self._echo(sender, address, patience)
             except WorkerFailure as failure:

@@ -101,7 +101,8 @@ class Listening:
 
 @dataclass
 class Started:
-    pass
+    # Those that the binding's progress thread took to start.
+    thread_seconds: float = 0.0
 
 
 @dataclass

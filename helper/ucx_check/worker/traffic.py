@@ -75,6 +75,17 @@ async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Orde
     return await task
 
 
+def _start(module: ModuleType) -> float:
+    """Gives the seconds until its progress thread can work. Connecting earlier may time out."""
+    module.init()
+    binding, started = BINDINGS[module.__name__], time.monotonic()
+    if binding.thread_import and not binding.without_thread.items() <= os.environ.items():
+        # The thread goes on without it too.
+        with contextlib.suppress(Exception):
+            importlib.import_module(binding.thread_import)
+    return time.monotonic() - started
+
+
 async def _listen(channel: Channel, module: ModuleType, memory: Memory[Any]) -> None:
     secret = os.urandom(16).hex()
     proven: List[Endpoint] = []
@@ -96,6 +107,7 @@ async def _listen(channel: Channel, module: ModuleType, memory: Memory[Any]) -> 
             channel.answer(protocol.Raised(str(error)))
             os._exit(1)
 
+    _start(module)
     listener = module.create_listener(serve)
     channel.answer(protocol.Listening(secret, listener.port))
     await asyncio.Event().wait()
@@ -113,8 +125,7 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
 
 async def _send(channel: Channel, module: ModuleType, memory: Memory[Any]) -> None:
     # Now, while the listener is still starting too.
-    module.init()
-    channel.answer(protocol.Started())
+    channel.answer(protocol.Started(_start(module)))
     target = channel.request(protocol.Connect)
     endpoint = await module.create_endpoint(target.address, target.port)
     await endpoint.send(_proof(target.secret, "sender"))

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "98e6c66fcd6cfa68654a3b2f7b05efe6b47ceebe7e20bacb925371b0e2dc4870"
+HELPER_DIGEST = "b828d2e91abb6cbe95cee5aa716e6d62509bb4348cb6093afa0591df2f2d07a5"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
