@@ -6,6 +6,21 @@ permissions:
   contents: read
 
 jobs:
+  rdma:
+    runs-on: ubuntu-24.04
+    # The guests boot Debian's kernel, and run the container's files.
+    container: {image: "debian:12", options: --privileged}
+    timeout-minutes: 60
+    steps:
+    - run: >-
+        apt-get update && apt-get install --yes --no-install-recommends build-essential busybox-static
+        bzip2 ca-certificates git iproute2 kmod openssl python3-venv qemu-system-x86
+    - uses: actions/checkout@v4
+      with: {persist-credentials: false}
+    - uses: mamba-org/setup-micromamba@v2
+      with: {init-shell: none}
+    - run: make test-rdma PYTEST_ARGS=--no-skips
+
   checksums:
     uses: ./.github/workflows/matrix.yml
     with: {arguments: checksums, report: checksums}

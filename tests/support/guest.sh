@@ -27,14 +27,16 @@ hostname "node$node"
 ip link set lo up
 # As on a cluster: one network for TCP, and one for RDMA.
 ip address add "192.0.2.$node/24" dev eth0
-ip address add "198.51.100.$node/24" dev eth1
+ip address add "203.0.113.$node/24" dev eth1
 for device in eth0 eth1; do ip link set "$device" mtu 9000 up; done
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 chroot /host rdma link add rxe0 type rxe netdev eth1
 ulimit -l unlimited
 ulimit -n 4096
+# UCXX's thread wakes each millisecond, and the emulator would do little else but switch to it.
+echo 50000000 > /host/proc/$$/timerslack_ns
 
 touch "/host/run/shared/node$node.ready"
 while read -r job; do
-  chroot /host sh -c 'sh "$0" > "$0.out" 2> "$0.err" < /dev/null; echo $? > "$0.status"' "$job" &
+  chroot /host /bin/sh -c 'sh "$0" > "$0.out" 2> "$0.err" < /dev/null; echo $? > "$0.status"' "$job" &
 done

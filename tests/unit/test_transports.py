@@ -105,12 +105,6 @@ def test_only_tcp_is_known_to_have_carried_data():
     assert judged(["sysv/memory", "tcp/lo"], "tcp shm")[-1].message == "sysv/memory, tcp/lo"
 
 
-@pytest.mark.parametrize("seconds, verdicts", [(0.3, []), (11, ["warn"])])
-def test_a_progress_thread_that_starts_late_is_a_warning(seconds, verdicts):
-    found = judged(["rc_verbs/rxe0:1"], thread_seconds=seconds)
-    assert [each.verdict for each in found if each.name == "threads"] == verdicts
-
-
 def test_a_thread_that_timed_out_is_not_blamed_on_a_firewall():
     nodes = [NodeFacts("ucxx", host) for host in "ab"]
     echo = Echo(error="UCXX ERROR Timeout waiting for ucp_ep_create, all attempts failed")

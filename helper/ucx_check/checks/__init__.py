@@ -56,7 +56,7 @@ NODE_CHECKS: Sequence[Callable[[NodeFacts], Iterable[Finding]]] = (
 ECHO_CHECKS: Sequence[Callable[[EchoFacts], Iterable[Finding]]] = (
     traffic.mtu,
     traffic.no_data_moved,
-    traffic.late_thread,
+    traffic.late_connection,
     traffic.echoed,
     traffic.jobs_addresses,
     traffic.transport,

@@ -1,6 +1,6 @@
 """Whether data moved to the next task, and whether it took the way that it should."""
 
-from typing import Iterator, List, Mapping, NamedTuple, Optional, Sequence
+from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from ..facts.link import Cure, Echo
 from ..facts.node import FOR_JOBS, NodeFacts
@@ -8,10 +8,7 @@ from ..facts.transports import matching
 from .finding import FAIL, OK, UNKNOWN, WARN, Finding, names
 from .identity import FOREIGN_UCX_REMEDY, wrong_libraries
 from .network import too_many_devices
-from .settings import senders_warnings
-
-# UCXX's default for a peer's first answer.
-SECONDS_TO_CONNECT = 5.0
+from .settings import as_typed, senders_warnings
 
 
 class EchoFacts(NamedTuple):
@@ -32,14 +29,10 @@ class EchoFacts(NamedTuple):
         return self.sender is self.peer or self.echo.cannot_listen
 
 
-def _as_typed(settings: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())
-
-
 def _proven_remedy(facts: EchoFacts, cure: Cure) -> str:
     if cure.transfer:
         where = " on both nodes" if facts.between_nodes else ""
-        return f"Set {_as_typed(cure.transfer.settings)}{where}. With that, data moves."
+        return f"Set {as_typed(cure.transfer.settings)}{where}. With that, data moves."
     values = {**facts.peer.environment, **facts.sender.environment}
     settings = " or ".join(f"{name}={values[name]}" for name in cure.unset)
     return f"Correct or unset {settings}. Without that, data moves."
@@ -56,11 +49,11 @@ def _guessed_remedy(facts: EchoFacts) -> str:
     if node.binding.was_too_slow(str(facts.echo.error)):
         return (
             f"The node is too slow or too busy for {node.binding.title}'s progress thread. "
-            f"Give the task another core, or try {_as_typed(node.binding.without_thread)}."
+            f"Give the task another core, or try {as_typed(node.binding.without_thread)}."
         )
     if in_files := node.file_settings():
         return (
-            f"Try without {_as_typed(in_files)}, which UCX reads from {names(node.config_files)}."
+            f"Try without {as_typed(in_files)}, which UCX reads from {names(node.config_files)}."
         )
     if not facts.is_alone:
         return f"Check that {facts.peer.host} is up, and that no firewall parts the two."
@@ -94,19 +87,20 @@ def mtu(facts: EchoFacts) -> Iterator[Finding]:
         yield Finding("mtu", WARN, message, "Give both the same, with `ip link set DEVICE mtu N`.")
 
 
-def late_thread(facts: EchoFacts) -> Iterator[Finding]:
-    """The check waits for it. A user's program does not."""
-    moved, binding = facts.echo.transfer, facts.sender.binding
-    if moved and moved.thread_seconds > SECONDS_TO_CONNECT:
+def late_connection(facts: EchoFacts) -> Iterator[Finding]:
+    """The check is more patient than a user's program, but also loads the node more."""
+    binding = facts.sender.binding
+    if facts.echo.transfer and facts.echo.transfer.connected_late:
         message = (
-            f"{binding.title}'s progress thread took over {SECONDS_TO_CONNECT:.0f} s to import "
-            f"{binding.thread_import}. A program that connects in that time can time out."
+            f"Connecting took longer than {binding.title} waits by default, so a program may time "
+            "out here. The node or its file system is slow or busy."
         )
         remedy = (
             f"Import {binding.thread_import} ahead of {binding.module}, or set "
-            f"{_as_typed(binding.without_thread)}. Dask's tls+ucx:// needs neither."
+            f"{as_typed(binding.without_thread)}. Give create_endpoint and create_listener a "
+            "connect_timeout. Dask's tls+ucx:// needs none of that."
         )
-        yield Finding("threads", WARN, message, remedy)
+        yield Finding("transfer", WARN, message, remedy)
 
 
 def echoed(facts: EchoFacts) -> Iterator[Finding]:

@@ -21,8 +21,8 @@ class Transfer:
     settings: Dict[str, str] = field(default_factory=dict)
     # UCX's, in the process that sent.
     warnings: List[str] = field(default_factory=list)
-    # Those that the sender's progress thread took to start.
-    thread_seconds: float = 0.0
+    # Whether the binding would have given up before it was connected, left to itself.
+    connected_late: bool = False
 
 
 @dataclass

@@ -68,7 +68,8 @@ class Terms(NamedTuple):
                 environ["UCX_PROTO_INFO"] = "y"
         worker = Worker(role, self.deadline, environ)
         first = list(self.first_imports)
-        worker.tell(protocol.Traffic(self.binding.module, first, memory, self.yields))
+        patience = (self.deadline - time.monotonic()) * ADDRESS_SHARE_OF_TIME
+        worker.tell(protocol.Traffic(self.binding.module, first, memory, self.yields, patience))
         return worker
 
 
@@ -142,14 +143,14 @@ class Link(contextlib.ExitStack):
 
     def _echoed(
         self, sender: Worker, sizes: Sequence[int], patience: float
-    ) -> Tuple[Optional[int], str]:
-        """The bytes that came over TCP, and UCX's text about the endpoint."""
+    ) -> Tuple[protocol.Echoed, str]:
+        """With UCX's text about the endpoint."""
         sender.tell(protocol.Moves(ECHO, [(size, 0) for size in sizes]))
-        tcp_bytes = sender.answer(protocol.Echoed, min(patience, self._time_left())).tcp_bytes
+        echoed = sender.answer(protocol.Echoed, min(patience, self._time_left()))
         try:
-            return tcp_bytes, sender.answer(protocol.EndpointText, PATIENCE).text
+            return echoed, sender.answer(protocol.EndpointText, PATIENCE).text
         except WorkerFailure:
-            return tcp_bytes, ""  # The data has arrived all the same.
+            return echoed, ""  # The data has arrived all the same.
 
     def _sizes(self, sender: Worker, patience: float) -> Sequence[int]:
         if not self._listener:
@@ -163,12 +164,12 @@ class Link(contextlib.ExitStack):
 
     def _echo(self, sender: Worker, address: str, patience: float) -> Transfer:
         # A slow start is not held against the address.
-        thread_seconds = sender.answer(protocol.Started, self._time_left()).thread_seconds
+        sender.answer(protocol.Started, self._time_left())
         sizes = self._sizes(sender, patience)
         started = time.monotonic()
-        tcp_bytes, text = self._echoed(sender, sizes, patience)
+        echoed, text = self._echoed(sender, sizes, patience)
         self.echo_rate = 2 * sum(sizes) / (time.monotonic() - started)
-        printed = sender.printed()
+        printed, tcp_bytes = sender.printed(), echoed.tcp_bytes
         if self._terms.memory == CUDA:
             self.gpu_route, used = transports.used_by_gpu(text, printed, sizes[-1], tcp_bytes)
         else:
@@ -181,7 +182,7 @@ class Link(contextlib.ExitStack):
             used,
             newer_headers=headers[1] if headers else None,
             warnings=ucx_log.warnings(printed, [*self._terms.environ, *self._terms.file_settings]),
-            thread_seconds=thread_seconds,
+            connected_late=echoed.connected_late,
         )
 
     def echo(

@@ -90,6 +90,8 @@ class Traffic:
     memory: str
     # Whether to give way to other processes while it waits.
     yields: bool
+    # The seconds that a peer's first answer may take, if the binding would wait less.
+    connect_patience: float
 
 
 @dataclass
@@ -101,8 +103,7 @@ class Listening:
 
 @dataclass
 class Started:
-    # Those that the binding's progress thread took to start.
-    thread_seconds: float = 0.0
+    pass
 
 
 @dataclass
@@ -124,6 +125,8 @@ class Moves:
 class Echoed:
     # None if the kernel does not count.
     tcp_bytes: Optional[int]
+    # Whether the connection took longer than the binding would wait in a user's program.
+    connected_late: bool
 
 
 @dataclass

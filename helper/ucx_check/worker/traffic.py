@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import functools
 import hmac
 import importlib
+import inspect
+import math
 import os
 import selectors
 import socket
@@ -25,6 +28,7 @@ from .moves import Endpoint, Follower, Leader, Order
 BYTES_RECEIVED = struct.Struct("128xQ")
 # A listener that has had no order for so long sleeps that long between looks.
 SECONDS_TO_DOZE = 0.01
+CONNECT_TIMEOUT = "connect_timeout"
 
 
 class YieldingSelector(selectors.DefaultSelector):
@@ -86,7 +90,22 @@ def _start(module: ModuleType) -> float:
     return time.monotonic() - started
 
 
-async def _listen(channel: Channel, module: ModuleType, memory: Memory[Any]) -> None:
+def _own_patience(connect: Callable[..., Any]) -> float:
+    """The seconds after which the binding gives up on a peer, if it ever does."""
+    parameter = inspect.signature(connect).parameters.get(CONNECT_TIMEOUT)
+    return parameter.default if parameter else math.inf
+
+
+def _patiently(connect: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+    """A task of the check loads its node twice as much as a job's would."""
+    if seconds <= _own_patience(connect):
+        return connect
+    return functools.partial(connect, **{CONNECT_TIMEOUT: seconds})
+
+
+async def _listen(
+    channel: Channel, module: ModuleType, memory: Memory[Any], patience: float
+) -> None:
     secret = os.urandom(16).hex()
     proven: List[Endpoint] = []
 
@@ -108,7 +127,7 @@ async def _listen(channel: Channel, module: ModuleType, memory: Memory[Any]) -> 
             os._exit(1)
 
     _start(module)
-    listener = module.create_listener(serve)
+    listener = _patiently(module.create_listener, patience)(serve)
     channel.answer(protocol.Listening(secret, listener.port))
     await asyncio.Event().wait()
 
@@ -123,11 +142,16 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
         return ""
 
 
-async def _send(channel: Channel, module: ModuleType, memory: Memory[Any]) -> None:
+async def _send(
+    channel: Channel, module: ModuleType, memory: Memory[Any], patience: float
+) -> None:
     # Now, while the listener is still starting too.
-    channel.answer(protocol.Started(_start(module)))
+    thread_seconds = _start(module)
+    channel.answer(protocol.Started())
     target = channel.request(protocol.Connect)
-    endpoint = await module.create_endpoint(target.address, target.port)
+    started = time.monotonic()
+    endpoint = await _patiently(module.create_endpoint, patience)(target.address, target.port)
+    is_late = thread_seconds + time.monotonic() - started > _own_patience(module.create_endpoint)
     await endpoint.send(_proof(target.secret, "sender"))
     if not await _proves(endpoint, target.secret, "listener"):
         raise ConnectionError("the listener there does not belong to this run")
@@ -142,7 +166,7 @@ async def _send(channel: Channel, module: ModuleType, memory: Memory[Any]) -> No
             await leader.echo(size)
         after = _tcp_bytes_received()
         channel.answer(
-            protocol.Echoed(None if before is None or after is None else after - before)
+            protocol.Echoed(None if before is None or after is None else after - before, is_late)
         )
         channel.answer(protocol.EndpointText(_endpoint_text(BINDINGS[module.__name__], endpoint)))
 
@@ -153,7 +177,7 @@ def _memory(kind: str) -> Memory[Any]:
 
 def _play(
     channel: Channel,
-    role: Callable[[Channel, ModuleType, Memory[Any]], Coroutine[Any, Any, None]],
+    role: Callable[[Channel, ModuleType, Memory[Any], float], Coroutine[Any, Any, None]],
 ) -> None:
     traffic = channel.request(protocol.Traffic)
     module = [importlib.import_module(name) for name in [*traffic.first, traffic.binding]][-1]
@@ -161,7 +185,7 @@ def _play(
     memory = _memory(traffic.memory)
     loop = asyncio.SelectorEventLoop(YieldingSelector() if traffic.yields else None)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(role(channel, module, memory))
+    loop.run_until_complete(role(channel, module, memory, traffic.connect_patience))
 
 
 def listen(channel: Channel) -> None:

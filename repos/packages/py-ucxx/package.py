@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "b828d2e91abb6cbe95cee5aa716e6d62509bb4348cb6093afa0591df2f2d07a5"
+HELPER_DIGEST = "273beb096902630a375cff49b99957249a19a4431be495921f3a8f73d8d6688f"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
