@@ -4,9 +4,11 @@ import contextlib
 import functools
 import os
 import sys
+import tempfile
 from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Union
 
 import spack.config
+import spack.package
 import spack.spec
 import spack.util.module_cmd
 import ucx_paths
@@ -99,8 +101,10 @@ def check(spec: Any, python: Callable[..., object], *options: str) -> None:
     command = [os.path.join(check_prefix(spec), "bin", "ucx-py-check")]
     if spec.satisfies("+dask"):
         command.append("dask")
-    # --local, because Spack itself may be one of several tasks of an srun.
-    python(*command, "--binding", MODULES[spec.name], "--local", *options)
+    # In the source tree, the check would find that the source hides the installed binding.
+    with tempfile.TemporaryDirectory() as empty, spack.package.working_dir(empty):
+        # --local, because Spack itself may be one of several tasks of an srun.
+        python(*command, "--binding", MODULES[spec.name], "--local", *options)
 
 
 def record_and_prove(spec: Any, python: Callable[..., object], site_dir: str) -> None:

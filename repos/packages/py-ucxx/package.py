@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "273beb096902630a375cff49b99957249a19a4431be495921f3a8f73d8d6688f"
+HELPER_DIGEST = "40cc2274fbd95d365aa980430326857a065171808373b674f430733fec4b31e0"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
