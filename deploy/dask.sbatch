@@ -72,6 +72,8 @@ if [ "${SLURM_MEM_PER_CPU:-0}" != 0 ]; then
   memory=$((SLURM_MEM_PER_CPU * cpus))MiB
 elif [ "${SLURM_MEM_PER_NODE:-0}" != 0 ]; then
   memory=$((SLURM_MEM_PER_NODE * 1024 / neighbours))KiB
+elif [ "${SLURM_MEM_PER_GPU:-0}" != 0 ]; then
+  memory=$((SLURM_MEM_PER_GPU * SLURM_GPUS_ON_NODE * 1024 / neighbours))KiB
 else
   memory=$(python3 -c "print(1 / $neighbours)")
 fi

@@ -119,21 +119,22 @@ class Comm(TLS):  # type: ignore[misc]
             bytes_sent["tls"] += written
             return written
         self._ensure_open()
-        frames = await to_frames(
-            msg,
-            allow_offload=self.allow_offload,
-            serializers=serializers or (gpu.SERIALIZERS if self._joins_workers else None),
-            on_error=on_error,
-            context={
-                "sender": self.local_info,
-                "recipient": self.remote_info,
-                **self.handshake_options,
-            },
-            # Dask compresses a shard at a time.
-            frame_split_size=(
-                self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
-            ),
-        )
+        with gpu.pickling(self._joins_workers):
+            frames = await to_frames(
+                msg,
+                allow_offload=self.allow_offload,
+                serializers=serializers or (gpu.SERIALIZERS if self._joins_workers else None),
+                on_error=on_error,
+                context={
+                    "sender": self.local_info,
+                    "recipient": self.remote_info,
+                    **self.handshake_options,
+                },
+                # Dask compresses a shard at a time.
+                frame_split_size=(
+                    self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
+                ),
+            )
         kind = OFFER
         if any(map(gpu.is_array, frames)):
             kind, frames = await self._with_gpu_frames_ready(frames)

@@ -5,12 +5,14 @@ GPU is meant for a thread, since a kernel can outlast a heartbeat.
 """
 
 import contextlib
+import contextvars
+import copyreg
 import functools
 import importlib
 import importlib.util
 import pickle
 import sys
-from typing import Any, Collection, Dict, List, NoReturn, Optional, Sequence, Tuple
+from typing import Any, Collection, Dict, Iterator, List, NoReturn, Optional, Sequence, Tuple
 
 from distributed.protocol import dask_serialize, register_serialization_family
 from distributed.protocol.utils import host_array
@@ -25,6 +27,7 @@ PROBE = bytes(range(256)) * 256
 bytes_sent = 0
 
 Header = Dict[str, Any]
+_for_a_worker = contextvars.ContextVar("for_a_worker", default=False)
 
 
 def _cupy() -> Any:
@@ -132,6 +135,27 @@ def outgoing(array: Any, directly: bool) -> Any:
             device.synchronize()
         flat = cupy.ndarray((array.nbytes,), "u1", array.data)
         return flat if directly and device.id == OWN_DEVICE else flat.get().data
+
+
+def _reduce(array: Any) -> Any:
+    """CuPy's own waits for one stream only, and raises where it is loaded without a GPU."""
+    if not _for_a_worker.get():
+        array.device.synchronize()
+        return array.__reduce__()
+    header, _ = _dumps(array)
+    return _loads, (header, [importlib.import_module("numpy").asarray(outgoing(array, False))])
+
+
+@contextlib.contextmanager
+def pickling(for_a_worker: bool) -> Iterator[None]:
+    """For arrays inside objects that Dask does not look into. Other pickles stay CuPy's own."""
+    if kind := getattr(sys.modules.get("cupy"), "ndarray", None):
+        copyreg.dispatch_table.setdefault(kind, _reduce)
+    token = _for_a_worker.set(for_a_worker)
+    try:
+        yield
+    finally:
+        _for_a_worker.reset(token)
 
 
 def incoming(size: int) -> Any:

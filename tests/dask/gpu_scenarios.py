@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import pickle
 import sys
 import time
+import types
 import warnings
 
 import cupy
@@ -22,6 +24,11 @@ def on_gpu(size, seed):
 def is_as_made(value, seed):
     """It does not wait for the GPU, as a task on another stream would not."""
     return type(value) is cupy.ndarray and numpy.array_equal(value.get(), array(SIZE, seed))
+
+
+def nested(seed):
+    """Dask does not look into this, and pickles it whole."""
+    return types.SimpleNamespace(array=on_gpu(SIZE, seed))
 
 
 def direct_bytes():
@@ -95,6 +102,10 @@ def without_dask_cuda():
         assert client.submit(are_of_every_shape, made, workers=[first]).result(timeout=100)
         assert client.run(direct_bytes)[second] > 9 * MIB
         assert are_of_every_shape(made.result())
+        made = client.submit(nested, 5, workers=[first])
+        assert client.submit(lambda x: is_as_made(x.array, 5), made, workers=[second]).result(100)
+        assert is_as_made(client.submit(nested, 6).result().array, 6)
+        assert b"ucx_dask" not in client.submit(pickle.dumps, made, workers=[first]).result()
         assert client.submit(is_as_made, client.scatter(on_gpu(SIZE, 9)), 9).result(timeout=100)
         assert not warned()
 
@@ -124,6 +135,9 @@ def to_a_worker_that_cannot_hold_it(variable, value, cause):
             assert "cannot put it on a GPU" in error and cause in error, error
         on_host = client.submit(lambda x: x.get(), made, workers=[lacking])
         assert numpy.array_equal(on_host.result(), array(SIZE, 1))
+        inside = client.submit(nested, 3, workers=[first])
+        use = client.submit(lambda x: x.array.sum(), inside, workers=[lacking])
+        assert "cannot put it on a GPU" in error_of(use)
         # This client has no GPU either.
         assert "cudaErrorNoDevice" in error_of(client.submit(on_gpu, SIZE, 2, workers=[first]))
         passed_on = client.submit(lambda x: x, made, workers=[lacking])

@@ -96,6 +96,26 @@ if socket.gethostname() == "{node}":
     assert result.returncode and [text.partition(".")[0] for text in problems] == [problem]
 
 
+def test_a_task_that_dies_during_bench_is_named(cluster, shared, binding, tmp_path):
+    code = """
+if socket.gethostname() == "node2" and "UCXPY_NON_BLOCKING_MODE" in os.environ:
+    os.kill(os.getppid(), 9)
+    os._exit(1)"""
+    environ = binding.env(binding.altered_check(tmp_path, code))
+    command = [binding.command, "bench", "--json", "--timeout=20"]
+    result = cluster.launch(2, *command, cwd=shared, environ=environ, status=1)
+    assert "node2 (task 1) joined, but did not finish" in json.loads(result.stdout)["problems"][0]
+
+
+def test_a_link_that_hangs_fails_even_in_a_short_run(srun, binding, tmp_path):
+    code = """
+import time
+from ucx_check.worker import moves
+moves.Leader.time = lambda *_: time.sleep(60)"""
+    report = srun("--timeout=14", environ=binding.altered_check(tmp_path, code), status=1)
+    assert "A link broke down while it was timed" in report["problems"][0]
+
+
 def test_a_binding_that_crashes_on_a_large_message_fails_the_run(srun, binding, tmp_path):
     code = """
 from ucx_check.worker import moves

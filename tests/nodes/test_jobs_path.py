@@ -92,6 +92,24 @@ def test_dasks_pick_is_tried_too(srun, second_network, on_nodes):
     assert "Dask's ucx:// picks 192.0.2.2 of eth0" in note and "--interface eth1" in note
 
 
+def test_data_that_changes_through_dasks_pick_alone_fails(
+    srun, second_network, on_nodes, binding, tmp_path
+):
+    second_network("eth1")
+    on_nodes("ip route add default via 203.0.113.254", "ip route delete default")
+    code = """
+from ucx_check.worker import memory
+connect = ucp.create_endpoint
+def through(address, port):
+    if address.startswith("203."):
+        memory.HostMemory.equal = lambda *_: False
+    return connect(address, port)
+ucp.create_endpoint = through"""
+    report = srun(environ=binding.altered_check(tmp_path, code), status=1)
+    assert "through 203.0.113.2" in report["problems"][0]
+    assert "Run no job here" in report["problems"][0]
+
+
 def test_ib0_with_an_address_on_one_node_only_names_the_other(srun, second_network):
     second_network("ib0", addressed=["node1"])
     text = findings(srun("--timeout=40", status=1), "address")

@@ -76,7 +76,7 @@ async def receiver(fault, size):
             "fault": proof.read_text() if proof.exists() else None,
             "warnings": [str(each.message) for each in shown if "tls+ucx" in str(each.message)],
         }
-        print(json.dumps(outcome))
+        Path("outcome.json").write_text(json.dumps(outcome))
 
 
 asyncio.run(globals()[sys.argv[1]](*sys.argv[2:]))

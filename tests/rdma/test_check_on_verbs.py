@@ -74,4 +74,4 @@ def test_a_port_that_is_down_is_named_with_its_node(fabric, check):
 def test_a_low_limit_on_locked_memory_warns_and_fails_once_it_bites(check, kib, status):
     report = check("--require-transport=ib", setup=f"ulimit -l {kib}", status=status)
     assert "`ulimit -l` is" in findings(report, "limits")
-    assert all("`ulimit -l`" in problem for problem in report["problems"])
+    assert all("without end" in text and "`ulimit -l" in text for text in report["problems"])

@@ -26,7 +26,8 @@ def job(fabric, dask_backend, on_verbs):
         script = [sys.executable, Path(__file__).with_name("job.py")]
         options = {"environ": environ, "setup": f"cd {home}"}
         sender = fabric.start("node2", *script, "sender", **options)
-        outcome = json.loads(fabric.run("node1", *script, "receiver", fault, SIZE, **options))
+        fabric.run("node1", *script, "receiver", fault, SIZE, **options)
+        outcome = json.loads((fabric.shared / name / "outcome.json").read_text())
         sender.result(status=None)
         assert outcome.pop("is_right")
         return outcome

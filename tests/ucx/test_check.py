@@ -220,3 +220,15 @@ def test_on_one_node_a_required_rate_is_held_against_the_link_within_it(binding)
     assert link["sender"] == link["peer"] and link["bytes_per_second"] > 1e6
     (problem,) = binding.report("--min-bandwidth", "900", "GB/s", status=1)["problems"]
     assert "below the required 900 GB/s" in problem and "run on two nodes" in problem
+
+
+def test_a_ucx_that_retries_for_ever_is_ended_and_quoted_once(binding, tmp_path):
+    # As UCX 1.22 does on real verbs, under `ulimit -l 64`.
+    code = """
+def flood(*_):
+    while True:
+        print("UCX  ERROR ibv_reg_mr() failed: Please set max locked memory (ulimit -l)")
+ucp.create_listener = flood"""
+    (problem,) = binding.report(environ=binding.altered(tmp_path, code), status=1)["problems"]
+    assert "without end" in problem and problem.count("locked memory (ulimit -l)") == 1
+    assert problem.endswith("`ulimit -l unlimited`.")

@@ -11,8 +11,10 @@ from support.commands import HELPER
 from ucx_check import checks
 from ucx_check.bindings import LEAVE_WHEEL
 from ucx_check.checks import dask
+from ucx_check.checks.dask_workers import pairs
 from ucx_check.facts.codec import decode
-from ucx_check.facts.dask import Stack
+from ucx_check.facts.dask import DaskWorker, GpuJob, Stack
+from ucx_check.facts.link import GpuEcho
 from ucx_check.facts.node import (
     FOR_BUILD,
     FOR_DASK,
@@ -31,6 +33,8 @@ from ucx_check.facts.node import (
 )
 
 SITE, OTHER, WHEEL = "/site/ucx/lib", "/other/lib", "/venv/libucx/lib"
+# As UCX 1.22 lists them on Soft-RoCE.
+VERBS = ["rc_verbs/rxe0:1", "ud_verbs/rxe0:1"]
 RECORD = Record(
     "/store/ucp", BuiltUcx("1.19.0", "/site/ucx", []), dict.fromkeys(UCX_LIBRARIES, SITE), []
 )
@@ -49,7 +53,7 @@ def loaded(directory=SITE, **more):
 
 
 def ucx(**more):
-    return replace(Ucx(["cuda", "ib", "tcp"], True, ["rc_mlx5/mlx5_0:1", "cuda_ipc/cuda"]), **more)
+    return replace(Ucx(["cuda", "ib", "tcp"], True, [*VERBS, "cuda_ipc/cuda"]), **more)
 
 
 IB0, DOCKER = Interface("ib0", "10.0.0.1"), Interface("docker0", "172.17.0.1")
@@ -57,7 +61,7 @@ HEALTHY = NodeFacts(
     "ucp",
     asked=["ucp", "ucxx"],
     installed=["ucp"],
-    rdma_ports={"mlx5_0:1": "ACTIVE"},
+    rdma_ports={"rxe0:1": "ACTIVE"},
     interfaces=[IB0],
     python="/store/bin/python3",
     record=RECORD,
@@ -89,7 +93,7 @@ def test_a_healthy_node_raises_nothing():
 NOT_IMPORTED = {"import_failure": "boom", "loaded": None, "ucx": None}
 ONLY_TCP = ucx(usable=["tcp/eth0", "cuda_ipc/cuda"])
 MIXED = [library("ucp", OTHER, version="1.15.0"), *loaded().libraries[1:]]
-NO_CUDA = ["rc_mlx5/mlx5_0:1"]
+NO_CUDA = VERBS
 EFA = ucx(usable=["srd/rdmap0s6:1", "cuda_ipc/cuda"])
 NOT_THERE = "cannot open shared object file: No such file or directory"
 OLD_VERBS = "/lib/libibverbs.so.1: version `IBVERBS_1.16' not found (required by /libuct_ib.so.0)"
@@ -160,9 +164,9 @@ FAULTS = {
         "nvml": None,
     },
     "rdma warn: .* built without verbs.* py-ucx-py[+]rdma": {"ucx": replace(ONLY_TCP, built=[])},
-    r"rdma warn: UCX cannot use mlx5_0:1 \(DOWN\).* No port is active": {
+    r"rdma warn: UCX cannot use rxe0:1 \(DOWN\).* No port is active": {
         "ucx": ONLY_TCP,
-        "rdma_ports": {"mlx5_0:1": "DOWN"},
+        "rdma_ports": {"rxe0:1": "DOWN"},
     },
     "rdma warn: .* -> Check UCX_TLS=tcp and UCX_NET_DEVICES=eth0.$": {
         "ucx": ONLY_TCP,
@@ -318,6 +322,17 @@ def test_no_module_but_bindings_holds_a_bindings_name():
 
 @pytest.mark.parametrize("tls, verdict", [("tcp,cuda_copy", "warn"), ("rc,tcp", "ok")])
 def test_dasks_settings_that_leave_rdma_idle_are_a_warning(tls, verdict):
-    node = replace(HEALTHY, ucx=ucx(usable=["tcp/ib0", "rc_mlx5/mlx5_0:1", "cuda_copy/cuda"]))
+    node = replace(HEALTHY, ucx=ucx(usable=["tcp/ib0", *VERBS, "cuda_copy/cuda"]))
     (found,) = dask.settings(node, Stack("", "", "ucx", "", {"UCX_TLS": tls}, "ucx"))
     assert found.verdict == verdict
+
+
+def test_workers_that_have_gone_on_over_tls_fail_unless_that_is_accepted():
+    workers = [DaskWorker("tls+ucx://a:1", ucx_failure="a test message did not arrive")]
+    verdicts = [each.verdict for accepts in (False, True) for each in pairs(workers, accepts)]
+    assert verdicts == ["fail", "warn"]
+
+
+@pytest.mark.parametrize("route, verdict", [("cuda_ipc", "ok"), ("host_copy", "fail")])
+def test_gpu_arrays_that_ucx_copies_through_the_host_are_not_called_direct(route, verdict):
+    assert dask.gpu_job(GpuJob(1, True), None, [GpuEcho("a", "a", route=route)]).verdict == verdict

@@ -1,11 +1,24 @@
 """Which transport carried the data, and whether that meets a requirement."""
 
 import pytest
+from support.commands import CHECKOUT
 from ucx_check import checks
 from ucx_check.facts import transports
 from ucx_check.facts.link import Echo, Transfer
 from ucx_check.facts.node import Loaded, NodeFacts
 
+# As UCX 1.22 described an endpoint between the guests of tests/rdma.
+RECORDINGS = sorted((CHECKOUT / "tests/data").glob("soft-roce-endpoint*.txt"))
+
+
+@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("tcp_bytes", [0, 40, None])
+def test_on_real_verbs_the_lanes_that_connect_and_watch_do_not_count(recording, tcp_bytes):
+    used = transports.used(recording.read_text(), [8, 4096, 1 << 20], tcp_bytes)
+    assert used == ["rc_verbs/rxe0:1"]
+
+
+# Soft-RoCE has no like of these: TCP beside RDMA on one endpoint, and two adapters.
 FABRIC = """
 #   lane[0]: cm rdmacm
 #   lane[1]:  4:rc_mlx5/mlx5_0:1.0 md[3]  -> md[3]/ib/sysdev[1] rma_bw#0 am am_bw#0
@@ -110,6 +123,25 @@ def test_a_thread_that_timed_out_is_not_blamed_on_a_firewall():
     echo = Echo(error="UCXX ERROR Timeout waiting for ucp_ep_create, all attempts failed")
     (found,) = checks.judge_echo(checks.EchoFacts(echo, *nodes))
     assert "UCXPY_PROGRESS_MODE=blocking" in found.remedy and "firewall" not in found.remedy
+
+
+@pytest.mark.parametrize(
+    "error, late, verdicts",
+    [
+        ("crashed (Segmentation fault)", True, ["warn", "ok", "fail", "warn", "ok"]),
+        ("no answer before the timeout", True, ["warn", "ok", "warn", "ok"]),
+        ("no answer before the timeout", False, ["ok", "fail", "ok"]),
+    ],
+)
+def test_an_address_that_works_hides_no_crash_and_a_slow_node_is_no_dead_end(
+    error, late, verdicts
+):
+    peer = NodeFacts("ucxx", "b", loaded=Loaded(None, "", "1.22.0", [], address="10.0.0.2"))
+    moved = Transfer("192.0.2.2", 100, 100, ["tcp/eth0"], None, connected_late=late)
+    facts = checks.EchoFacts(
+        Echo(moved, dead_ends={"10.0.0.2": error}), NodeFacts("ucxx", "a"), peer
+    )
+    assert [found.verdict for found in checks.judge_echo(facts)] == verdicts
 
 
 def test_headers_that_are_too_new_fail():

@@ -58,6 +58,7 @@ ECHO_CHECKS: Sequence[Callable[[EchoFacts], Iterable[Finding]]] = (
     traffic.no_data_moved,
     traffic.late_connection,
     traffic.echoed,
+    traffic.crashes,
     traffic.jobs_addresses,
     traffic.transport,
 )

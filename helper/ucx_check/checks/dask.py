@@ -7,7 +7,7 @@ from ..bindings import Binding
 from ..facts import dask as steps
 from ..facts import transports
 from ..facts.dask import TLS_UCX, Dask, Failure, GpuJob, Job, Stack
-from ..facts.link import Echo
+from ..facts.link import Echo, GpuEcho
 from ..facts.node import FOR_BUILD, NodeFacts
 from ..facts.run import RunFacts
 from . import dask_workers
@@ -190,7 +190,7 @@ def job(over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
     return Finding("dask job", OK, message)
 
 
-def gpu_job(found: GpuJob, ucx_failure: Optional[str]) -> Finding:
+def gpu_job(found: GpuJob, ucx_failure: Optional[str], echoes: Sequence[GpuEcho]) -> Finding:
     if found.error:
         remedy = "See whether CuPy works here, in two processes at once."
         if "No module named" in found.error:
@@ -199,6 +199,10 @@ def gpu_job(found: GpuJob, ucx_failure: Optional[str]) -> Finding:
     if not found.is_direct:
         message = f"GPU arrays went through the host: {found.detour or ucx_failure}"
         return Finding("dask gpu", FAIL, message, "Let UCX_TLS admit `cuda`, or unset it.")
+    # The workers know only that UCX was given GPU memory.
+    if any(echo.route == transports.HOST_COPY for echo in echoes):
+        message = "UCX took the GPU arrays, but copies such memory through the host."
+        return Finding("dask gpu", FAIL, message, "See the finding `gpu memory`.")
     message = f"{found.bytes >> 20} MiB of CuPy's arrays moved from GPU to GPU, and were verified"
     return Finding("dask gpu", OK, message)
 
@@ -226,12 +230,18 @@ def judge_dask(found: Dask, run: RunFacts) -> Iterator[Finding]:
         yield other_framing(str(found.scheduler), found.framing.there)
     elif stack and found.scheduler and found.workers is not None:
         yield from dask_workers.running_workers(found.scheduler, found.workers, stack)
-        yield from dask_workers.pairs(found.workers)
+        # With --no-transfer, as in dask.sbatch, a job that is only slower may go on.
+        accepts_tls = "tcp" in run.demands.transports or node.purpose == FOR_BUILD
+        yield from dask_workers.pairs(found.workers, accepts_tls)
+        if run.demands.gpu:
+            remedy = "Leave the option out here, and give it to the check on their nodes."
+            message = "A GPU is required, but those of a running cluster are not examined."
+            yield Finding("dask gpu", FAIL, message, remedy)
     elif found.job and found.workers:
         yield from dask_workers.own_workers(node, found.workers)
         yield job(found.job, found.tcp_job)
         if found.job.gpu:
-            yield gpu_job(found.job.gpu, found.job.ucx_failure)
+            yield gpu_job(found.job.gpu, found.job.ucx_failure, run.gpu_echoes_of(0))
     elif stack and found.tcp_job:
         yield job_without_ucx(
             node.binding, stack, found.tcp_job, FAIL if run.demands.gpu else WARN

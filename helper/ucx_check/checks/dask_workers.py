@@ -81,7 +81,7 @@ def running_workers(
         yield Finding("dask workers", WARN, message, "Start them from the binding's module.")
 
 
-def pairs(workers: Sequence[DaskWorker]) -> Iterator[Finding]:
+def pairs(workers: Sequence[DaskWorker], accepts_tls: bool) -> Iterator[Finding]:
     lines = [
         f"{worker.address} to {peer}: {error}"
         for worker in workers
@@ -94,4 +94,5 @@ def pairs(workers: Sequence[DaskWorker]) -> Iterator[Finding]:
     if fallen := [worker for worker in workers if worker.ucx_failure]:
         who = names((worker.address for worker in fallen), MOST_NAMES)
         message = f"{who} went on over TLS: {fallen[0].ucx_failure}"
-        yield Finding("dask workers", WARN, message, "Run the check between their nodes.")
+        remedy = "Run the check between their nodes. To accept TLS, give --require-transport tcp."
+        yield Finding("dask workers", WARN if accepts_tls else FAIL, message, remedy)

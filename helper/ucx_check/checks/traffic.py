@@ -2,7 +2,7 @@
 
 from typing import Iterator, List, NamedTuple, Optional, Sequence
 
-from ..facts.link import Cure, Echo
+from ..facts.link import CRASHED, Cure, Echo
 from ..facts.node import FOR_JOBS, NodeFacts
 from ..facts.transports import matching
 from .finding import FAIL, OK, UNKNOWN, WARN, Finding, names
@@ -46,6 +46,8 @@ def _guessed_remedy(facts: EchoFacts) -> str:
         return "Set UCX_NET_DEVICES, as the finding `devices` says."
     if "Too many open files" in str(facts.echo.error):
         return "Raise `ulimit -n`."
+    if "ulimit -l" in str(facts.echo.error):
+        return "Lift the limit on locked memory, with `ulimit -l unlimited`."
     if node.binding.was_too_slow(str(facts.echo.error)):
         return (
             f"The node is too slow or too busy for {node.binding.title}'s progress thread. "
@@ -121,6 +123,15 @@ def echoed(facts: EchoFacts) -> Iterator[Finding]:
         )
 
 
+def crashes(facts: EchoFacts) -> Iterator[Finding]:
+    """Though data moved through another address. A job may take either."""
+    for address, error in facts.echo.dead_ends.items() if facts.echo.transfer else ():
+        if error.startswith(CRASHED):
+            message = f"A transfer through {address} of {facts.peer.host} {error}"
+            remedy = "Keep its device out of UCX_NET_DEVICES, and have its driver looked at."
+            yield Finding("transfer", FAIL, message, remedy)
+
+
 def _interface_name(node: NodeFacts, address: Optional[str]) -> str:
     interface = node.interface_of(address)
     return interface.name if interface else "lo"
@@ -144,6 +155,8 @@ def jobs_addresses(facts: EchoFacts) -> Iterator[Finding]:
             )
             # Only some jobs use the second.
             verdict = FAIL if not place and peer.purpose == FOR_JOBS else WARN
+            if moved.connected_late:
+                verdict, remedy = WARN, f"It may only be slow: raise --timeout. If not: {remedy}"
             yield Finding("address", verdict, message, remedy)
 
 

@@ -53,8 +53,13 @@ class Agent(contextlib.ExitStack):
         published = {peer.loaded and peer.loaded.address, peer.routed_address} - {first, LOOPBACK}
         found: Dict[str, str] = {}
         for address in published.intersection(transfer.ways(self._node, peer)):
-            with Link(self._terms) as link, contextlib.suppress(TransferFailure):
-                link.echo(far, [str(address)], _patience(self._terms))
+            with Link(self._terms) as link:
+                try:
+                    link.echo(far, [str(address)], _patience(self._terms))
+                except TransferFailure as failure:
+                    # Another address must not hide it.
+                    if failure.data_changed:
+                        raise
             found.update(link.dead_ends)
         return found
 
@@ -67,9 +72,10 @@ class Agent(contextlib.ExitStack):
             self._listener if socket == self._listener.socket else socket
         )
         link.deadline -= (link.deadline - time.monotonic()) * (1 - SENDERS_SHARE_OF_TIME)
-        # First, since a listener rests only on its latest connection.
-        echo = Echo(dead_ends=self._dead_ends_of_jobs(peer, far, ways[0]))
+        echo = Echo()
         try:
+            # First, since a listener rests only on its latest connection.
+            echo.dead_ends = self._dead_ends_of_jobs(peer, far, ways[0])
             echo.transfer = link.echo(far, ways)
             ways = [echo.transfer.address]
             echo.dead_ends.pop(echo.transfer.address, None)

@@ -78,18 +78,25 @@ def _coordinate(
     spare = _spare(request.deadline) if mailbox.joined else 0.0
     dispatcher = Dispatcher(mailbox, agent.perform, request.deadline - spare)
     coordinator = Coordinator(dispatcher, facts)
+
+    def find_the_dead() -> None:
+        if request.deadline - time.monotonic() > SECONDS_TO_REPLY:
+            coordinator.survey.lost = coordinator.release(request.deadline)
+
     for rank, echo in coordinator.cured_echoes():
         notes.post_echo(mailbox, rank, echo)
     # Nothing is measured in a ring that has failed.
     if all(task.echo and task.echo.transfer for task in facts.tasks):
         coordinator.measure()
-        if not coordinator.is_whole() and request.deadline - time.monotonic() > SECONDS_TO_REPLY:
-            coordinator.survey.lost = coordinator.release(request.deadline)
+        if not coordinator.is_whole():
+            find_the_dead()
     elif request.purpose != FOR_BUILD:
         return
     if then and checks.judge(facts).passed:
         coordinator.release(dispatcher.deadline)
         then(coordinator, request._replace(deadline=dispatcher.deadline))
+        # To a subcommand, a task that has died looks like the end of its time.
+        find_the_dead()
     notes.post_survey(mailbox, coordinator.survey)
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 MEMORIES = HOST, CUDA = "host", "cuda"
+# How the error of a process that a signal has ended starts.
+CRASHED = "crashed"
 # Why a GPU that works may refuse a process, in the driver's words.
 BUSY, FULL = "CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_OUT_OF_MEMORY"
 

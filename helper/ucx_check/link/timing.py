@@ -13,7 +13,7 @@ LONG = 0.05
 # A message that takes so long was too large: a rate limit's credit had hidden the rate.
 TOO_LONG = 0.4
 # A link that takes so many seconds over one message hangs, and must not hold up the others.
-STALLED = 10.0
+STALLED, STALLED_IN_A_SHORT_RUN = 10.0, 3.0
 # What a rate limit may let pass at once.
 USUAL_CREDIT = 64 << 10
 SECONDS_FOR_LATENCY, MOST_PINGS = 0.005, 25
@@ -81,7 +81,8 @@ def _rate(link: Link, move: str, effort: Effort) -> float:
 
 def measure(link: Link, earlier: Optional[Speed], brief: bool = False) -> Speed:
     """The best of this try and the earlier ones, since noise only ever slows a link."""
-    link.patience = STALLED
+    # Ahead of the deadline, at which a link only counts as not timed.
+    link.patience = min(STALLED, max(STALLED_IN_A_SHORT_RUN, link.time_left() / 2))
     effort = TRIES[earlier.tries] if earlier else BRIEF if brief else TRIES[0]
     latency = _latency(link)
     speed = Speed(latency, _rate(link, PUSH, effort), _rate(link, PULL, effort))

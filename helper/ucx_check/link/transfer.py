@@ -129,7 +129,7 @@ class Link(contextlib.ExitStack):
         # Once it is connected.
         self.sender: Optional[Worker] = None
 
-    def _time_left(self) -> float:
+    def time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
 
     def _told(self, failure: WorkerFailure) -> str:
@@ -146,7 +146,7 @@ class Link(contextlib.ExitStack):
     ) -> Tuple[protocol.Echoed, str]:
         """With UCX's text about the endpoint."""
         sender.tell(protocol.Moves(ECHO, [(size, 0) for size in sizes]))
-        echoed = sender.answer(protocol.Echoed, min(patience, self._time_left()))
+        echoed = sender.answer(protocol.Echoed, min(patience, self.time_left()))
         try:
             return echoed, sender.answer(protocol.EndpointText, PATIENCE).text
         except WorkerFailure:
@@ -156,7 +156,7 @@ class Link(contextlib.ExitStack):
         if not self._listener:
             self._echoed(sender, MESSAGE_SIZES[:1], patience)  # Connecting takes time too.
             for size in TRIAL_SIZES:
-                started, affordable = time.monotonic(), min(LONGEST_ECHO, self._time_left() / 4)
+                started, affordable = time.monotonic(), min(LONGEST_ECHO, self.time_left() / 4)
                 self._echoed(sender, [size], patience)
                 if (time.monotonic() - started) * GROWTH > affordable:
                     return (*MESSAGE_SIZES[:-1], size)
@@ -164,7 +164,7 @@ class Link(contextlib.ExitStack):
 
     def _echo(self, sender: Worker, address: str, patience: float) -> Transfer:
         # A slow start is not held against the address.
-        sender.answer(protocol.Started, self._time_left())
+        sender.answer(protocol.Started, self.time_left())
         sizes = self._sizes(sender, patience)
         started = time.monotonic()
         echoed, text = self._echoed(sender, sizes, patience)
@@ -198,7 +198,7 @@ class Link(contextlib.ExitStack):
             )
             sender.tell(protocol.Connect(address, *socket))
             is_last = address == addresses[-1]
-            left = self._time_left()
+            left = self.time_left()
             share = max(min(PATIENCE, left / 2), left * ADDRESS_SHARE_OF_TIME)
             patience = longest if is_last else min(longest, share)
             try:
@@ -220,7 +220,7 @@ class Link(contextlib.ExitStack):
         assert self.sender
         self.sender.tell(protocol.Moves(move, list(plan)))
         try:
-            patience = min(self.patience, self._time_left())
+            patience = min(self.patience, self.time_left())
             return self.sender.answer(protocol.Timed, patience).seconds
         except WorkerFailure as failure:
             raise TransferFailure(self._told(failure), data_changed=failure.data_changed) from None

@@ -54,13 +54,13 @@ async def _probe(client: Any, function: str, *arguments: object, **options: obje
 
 
 async def _unreachable(client: Any, sender: str, peers: List[str], patience: float) -> Any:
-    """A worker that fails here cannot describe itself either, which is raised."""
-    with contextlib.suppress(Exception):
+    try:
         await _probe(client, "start_echoes", sender, peers, patience, workers=[sender])
         while (found := await _probe(client, "echoes", sender, workers=[sender]))[sender] is None:
             await asyncio.sleep(0.1)
-        return found[sender]
-    return {}
+    except Exception as error:
+        return {"any other": f"it failed or left: {error!r}"}
+    return found[sender]
 
 
 async def _pairs(client: Any, patience: float) -> Dict[str, Any]:
@@ -168,7 +168,8 @@ async def _examine(channel: Channel, scheduler: Scheduler) -> None:
     unreachable = await _pairs(client, scheduler.patience)
     workers = await _workers(client)
     for worker in workers.workers:
-        worker.unreachable = unreachable.get(worker.address, {})
+        worker.unreachable = unreachable.pop(worker.address, {})
+    workers.workers += [DaskWorker(each, error="it left during the check") for each in unreachable]
     # Ahead of the answer, on which the check ends this process.
     with contextlib.suppress(asyncio.TimeoutError):
         await asyncio.wait_for(client.close(), SECONDS_TO_CLOSE)

@@ -15,11 +15,14 @@ from pathlib import Path
 from typing import Any, Mapping, Optional, Type
 
 from ..facts.codec import T, decode
+from ..facts.link import CRASHED
 from ..facts.ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
 from .protocol import Raised
 
 WORKER = str(Path(__file__).with_name("__main__.py"))
 LOG_LINES_SHOWN = 6
+# UCX may retry what cannot work for ever, and print an error each time.
+FLOOD_BYTES, FLOOD_ERRORS, SECONDS_BETWEEN_LOOKS = 64 << 10, 100, 1.0
 SECONDS_TO_DIE = 0.5
 
 
@@ -85,14 +88,21 @@ class Worker:
         except BrokenPipeError:
             pass  # answer() says why it ended.
 
+    def _wait(self, until: float) -> None:
+        while not self.has_news(min(SECONDS_BETWEEN_LOOKS, max(0.0, until - time.monotonic()))):
+            if time.monotonic() >= until:
+                raise self._failure("no answer before the timeout", timed_out=True)
+            if self.printed(FLOOD_BYTES).count("UCX  ERROR") > FLOOD_ERRORS:
+                self.end()
+                raise self._failure("UCX prints errors without end")
+
     def answer(self, kind: Type[T], patience: float = math.inf) -> T:
-        if not select.select([self._answers], [], [], min(patience, self._time_left()))[0]:
-            raise self._failure("no answer before the timeout", timed_out=True)
+        self._wait(time.monotonic() + min(patience, self._time_left()))
         line = self._answers.readline()
         if not line:
             status = end(self._process)
             if status and status < 0:
-                raise self._failure(f"crashed ({signal.strsignal(-status)})")
+                raise self._failure(f"{CRASHED} ({signal.strsignal(-status)})")
             raise self._failure(f"ended with status {status}")
         fields = json.loads(line)
         if "error" in fields:
@@ -100,19 +110,23 @@ class Worker:
             raise self._failure(raised.error, data_changed=raised.data_changed)
         return decode(kind, fields)
 
-    def has_news(self) -> bool:
-        """Whether `answer` would return or fail at once."""
-        return bool(select.select([self._answers], [], [], 0)[0])
+    def has_news(self, seconds: float = 0.0) -> bool:
+        """Whether `answer` would return or fail within that time."""
+        return bool(select.select([self._answers], [], [], seconds)[0])
 
-    def printed(self) -> str:
+    def printed(self, last_bytes: int = sys.maxsize) -> str:
         # Without a seek, which would move the place at which the worker writes.
         descriptor = self._log.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+        size = os.fstat(descriptor).st_size
+        return os.pread(descriptor, min(size, last_bytes), max(0, size - last_bytes)).decode(
+            errors="replace"
+        )
 
     def _failure(self, cause: str, **kind: bool) -> WorkerFailure:
-        lines = [line for line in self.printed().splitlines() if not TABLE_LINE.match(line)]
+        lines = self.printed(FLOOD_BYTES).splitlines()
         # Unused variables are reported apart, without those that the binding itself sets.
-        log = [line for line in lines if not ABOUT_UNUSED.search(line)][-LOG_LINES_SHOWN:]
-        return WorkerFailure(
-            "\n".join([cause, *("  | " + PREFIX.sub("", line) for line in log)]), **kind
+        kept = (
+            line for line in lines if not (TABLE_LINE.match(line) or ABOUT_UNUSED.search(line))
         )
+        last = dict.fromkeys(PREFIX.sub("", line) for line in [*kept][-LOG_LINES_SHOWN:])
+        return WorkerFailure("\n".join([cause, *("  | " + line for line in last)]), **kind)

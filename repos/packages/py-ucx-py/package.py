@@ -10,7 +10,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "40cc2274fbd95d365aa980430326857a065171808373b674f430733fec4b31e0"
+HELPER_DIGEST = "5b06b25d06bf93246e8c2a1180959ababc82ec0d6c64247c30df52d879d0dff6"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

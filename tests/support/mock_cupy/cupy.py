@@ -95,7 +95,7 @@ class ndarray:
         return _unpickled(self.get())
 
     def __reduce__(self):
-        return _unpickled, (asnumpy(self),)
+        return _unpickled, (self.get(),)
 
 
 def asarray(host):
