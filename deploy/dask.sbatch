@@ -122,6 +122,10 @@ import sys, distributed
 with distributed.Client() as client:
     client.wait_for_workers(int(sys.argv[1]), timeout=300)'
 "${check[@]}" --scheduler "$DASK_SCHEDULER_ADDRESS"
+while_cluster_lives python3 - <<< '
+import distributed, ucx_dask.job
+with distributed.Client() as client:
+    client.run(ucx_dask.job.start_counting)'
 [ ! -S "$sockets/dashboard" ] ||
   echo "For the dashboard at http://localhost:8787/status, run on your own computer, not on a" \
     "shared one: ssh -J $SLURM_SUBMIT_HOST -L 8787:$sockets/dashboard $HOSTNAME"

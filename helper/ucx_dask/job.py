@@ -13,9 +13,14 @@ from typing import List
 
 from dask.utils import format_bytes
 
-from . import keys, traffic
+from . import bytes_sent, keys, traffic
 
 SECONDS_FOR_WORKERS_TO_END = 10.0
+
+
+def start_counting() -> None:
+    """On each worker, after the check, whose data is not the job's."""
+    bytes_sent.update(dict.fromkeys(bytes_sent, 0))
 
 
 def dask_teardown(worker: object) -> None:

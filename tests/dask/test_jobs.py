@@ -146,9 +146,10 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
     assert found["ports"] == [[""] * 3, [""] * 2]
     assert "200 OK" in found["owner"] and "Permission denied" in found["other"]
     assert "Dask Performance Report" in (code / "report.html").read_text()
-    # These nodes have no RDMA, so only the neighbour gets it through UCX.
+    # These nodes have no RDMA, so it takes UCX once within each, and TLS between them.
     assert re.search(
-        r"\nThe workers sent 8.00 MiB through UCX, and \d\d\S+ MiB through TLS.\n$", output
+        r"\nThe workers sent (16|8).00 MiB through UCX, and (8|16)\.\d\d MiB through TLS.\n$",
+        output,
     )
     assert "tls+ucx: UCX" not in output
 

@@ -159,7 +159,7 @@ def test_it_shares_a_view_with_ucx_py_and_dask_runs_on_each(site, wheel_external
     paths = [str(*Path(prefix).glob("lib/*/site-packages")) for prefix in prefixes]
     command = [environment.directory / "view/bin/ucx-py-check", "dask", "--json", "--binding"]
     for binding in ("ucp", "ucxx"):
-        env = {**BARE_ENV, "PYTHONPATH": ":".join(paths)}
+        env = {"PATH": f"{command[0].parent}:{BARE_ENV['PATH']}", "PYTHONPATH": ":".join(paths)}
         report = json.loads(isolated(*command, binding, env=env).stdout)
         assert report["variants"]["dask"] and report["dask"]["stack"]["protocol"] == "tls+ucx"
         assert [worker["binding"] for worker in report["dask"]["workers"]] == [binding] * 2

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "5b06b25d06bf93246e8c2a1180959ababc82ec0d6c64247c30df52d879d0dff6"
+HELPER_DIGEST = "78119ff0734af70861ff6d8332bc04dca29b6f6b9b5827afdb4b8709745da9ba"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
