@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import ucx_paths
 from support import downloads
-from support.commands import BARE_ENV, HELPER, lacking, run, ucx_paths_command
+from support.commands import BARE_ENV, HELPER, lacking, run, sweeping, ucx_paths_command
 from support.layouts import compiler_paths, path_with, real_copy, script
 from support.probes import C_PROBE, NEW, OLD, assert_bound_to, c_probe_facts
 
@@ -41,7 +41,7 @@ setup(name="probe", version="1", ext_modules=[probe])
 """
 
 
-@pytest.fixture(scope="module", params=["own", "conda", "system"])
+@pytest.fixture(scope="module", params=sweeping(["own", "conda", "system"], but=["conda"]))
 def python(request, tmp_path_factory):
     """A virtual environment with setuptools. pyenv's and conda's name their prefix in LDSHARED."""
     base = Path(sys.base_prefix)

@@ -10,7 +10,7 @@ import sys
 import pytest
 from support import downloads
 from support.bindings import Binding, findings
-from support.commands import BARE_ENV, HELPER, after, isolated, lacking, run, with_mount
+from support.commands import BARE_ENV, HELPER, after, isolated, lacking, run, sweeping, with_mount
 from support.layouts import CONDA_VERSIONS, real_copy, script
 from support.probes import NEW, OLD, mock_driver
 
@@ -80,7 +80,9 @@ def unbound(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["usr", *CONDA_VERSIONS])
+@pytest.mark.parametrize(
+    "version", sweeping(["usr", *CONDA_VERSIONS], but=["usr", "1.9.0", "1.20.1", "1.22.0"])
+)
 def test_a_healthy_node_raises_no_warning_on_any_ucx(unbound, ucxx, version):
     prefix = downloads.system_ucx() if version == "usr" else downloads.conda_ucx(version)
     environ = {"LD_LIBRARY_PATH": prefix / "lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": 1}
