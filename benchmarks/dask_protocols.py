@@ -103,10 +103,32 @@ def in_own_cluster(protocol: str, directory: Path) -> Dict[str, float]:
     return dict(json.loads(result.read_text()))
 
 
+def plot(ratios: Dict[str, Dict[str, List[float]]], file: Path) -> None:
+    """`ratios` has each round's, by work and protocol."""
+    from matplotlib.figure import Figure
+
+    works = [work for work in ratios if work.endswith(", s")]
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
+    axes, protocols = figure.subplots(), list(ratios[works[0]])
+    for place, protocol in enumerate(protocols):
+        rounds = [ratios[work][protocol] for work in works]
+        middles = [statistics.median(each) for each in rounds]
+        below = [middle - min(each) for middle, each in zip(middles, rounds)]
+        above = [max(each) - middle for middle, each in zip(middles, rounds)]
+        rows = [row + (place - (len(protocols) - 1) / 2) / 4 for row in range(len(works))]
+        axes.barh(rows, middles, 1 / 4, xerr=[below, above], label=f"{protocol}://")
+    axes.set_yticks(range(len(works)), [work.removesuffix(", s") for work in works])
+    axes.set_xlabel(f"Time as a multiple of {protocols[0]}://'s: median and range")
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=len(protocols), frameon=False)
+    figure.savefig(file)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--protocols", nargs="+", default=PROTOCOLS, help="the first is the base")
+    parser.add_argument("--plot", type=Path, help="the file of a picture")
     parser.add_argument("--only", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
@@ -122,14 +144,19 @@ def main() -> None:
             for protocol, found in runs.items():
                 found.append(in_own_cluster(protocol, Path(directory)))
     base = runs[options.protocols[0]]
-    for work in base[0]:
+    ratios = {
+        work: {p: [run[work] / other[work] for run, other in zip(runs[p], base)] for p in runs}
+        for work in base[0]
+    }
+    for work, by_protocol in ratios.items():
         print(work)
-        for protocol, found in runs.items():
-            ratios = [run[work] / other[work] for run, other in zip(found, base)]
+        for protocol, each in by_protocol.items():
             print(
-                f"  {protocol:9}{statistics.median(run[work] for run in found):9.3f}"
-                f"{statistics.median(ratios):7.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+                f"  {protocol:9}{statistics.median(run[work] for run in runs[protocol]):9.3f}"
+                f"{statistics.median(each):7.2f} ({min(each):.2f} to {max(each):.2f})"
             )
+    if options.plot:
+        plot(ratios, options.plot)
 
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ def wheels_suit_this_host() -> bool:
 def solve(specs: List[str], spack: Spack) -> str:
     """The first that Spack can have. The environment is left solved for it."""
     reach = (
-        "If a download is out of reach, set https_proxy; docs/offline.md says what to bring "
+        "If a download is out of reach, set https_proxy; docs/install.md says what to bring "
         "to a host with no network."
     )
     errors: List[str] = []
@@ -177,7 +177,7 @@ def install(specs: List[str], spack: Spack) -> None:
     # Every source is fetched before the first build, so that a missing one shows at once.
     unreachable = (
         "The download named there is out of reach. Set https_proxy, or copy the file into a "
-        "mirror and name that with `spack mirror add` (see docs/offline.md)."
+        "mirror and name that with `spack mirror add` (see docs/install.md)."
     )
     spack.run("fetch", remedy=unreachable)
     spack.run("install", "--fail-fast")

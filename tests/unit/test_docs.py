@@ -1,11 +1,13 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and it names what the product has."""
 
 import re
 
 import pytest
-from support.commands import CHECKOUT
+from support.commands import CHECKOUT, HELPER, run
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+README = CHECKOUT / "README.md"
+PAGES = sorted((CHECKOUT / "docs").glob("*.md"))
+MANUAL = "\n".join(page.read_text() for page in [README, *PAGES])
 
 
 def anchors(page):
@@ -13,7 +15,16 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def in_source(pattern, *places):
+    files = (path for place in places for path in place.rglob("*.py"))
+    found = {name for path in files for name in re.findall(pattern, path.read_text())}
+    assert found
+    return found
+
+
+@pytest.mark.parametrize(
+    "page", [README, CHECKOUT / "CHANGELOG.md", *PAGES], ids=lambda page: page.name
+)
 def test_every_link_has_its_page_and_heading(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -22,5 +33,36 @@ def test_every_link_has_its_page_and_heading(page):
 
 
 def test_the_readme_lists_every_page():
-    table = PAGES[0].read_text().partition("## Documentation")[2]
-    assert set(re.findall(r"\(docs/(.*?)\)", table)) == {page.name for page in PAGES[1:]}
+    table = README.read_text().partition("## Documentation")[2]
+    assert set(re.findall(r"\(docs/(.*?)\)", table)) == {page.name for page in PAGES}
+
+
+def test_every_path_that_the_manual_or_a_message_names_exists():
+    named = set(
+        re.findall(r"(?<![\w.])(?:benchmarks|ci|deploy|examples|helper|tests)/[\w/.-]*\w", MANUAL)
+    )
+    named |= in_source(r"docs/\w+\.md", HELPER, CHECKOUT / "deploy")
+    made_by_the_reader = {"deploy/spack-ucx/mirror", "deploy/vendor-ucx/ucx.yaml"}
+    assert {path for path in named if not (CHECKOUT / path).exists()} <= made_by_the_reader
+
+
+@pytest.mark.parametrize(
+    "pattern, place",
+    [
+        (r'Finding\(\s*"([\w .-]+)"', "helper/ucx_check"),
+        (r'add_argument\(\s*"(--[\w-]+)"', "helper"),
+        (r'\bvariant\(\s*"(\w+)"', "repos/packages/py-ucxx"),
+        (r'"(ucx-dask\.[\w-]+)"', "helper/ucx_dask"),
+    ],
+    ids=["findings", "options", "variants", "settings"],
+)
+def test_every_name_is_documented(pattern, place):
+    spans = " ".join(f"`{text}`" for text in re.findall(r"`([^`\n]+)`", MANUAL))
+    names = in_source(pattern, CHECKOUT / place)
+    assert {name for name in names if not re.search(rf"[` ]{name}[` ]", spans)} == set()
+
+
+def test_every_make_command_has_its_target():
+    targets = set(re.findall(r"(?m)(?:^|`)make ([a-z][\w-]*)", MANUAL)) - {"clean"}
+    assert {"install", "demo", "test"} <= targets
+    run("make", "--dry-run", *targets, cwd=CHECKOUT)
