@@ -204,6 +204,9 @@ class Bucket:
         # The echo's time includes more than the link, and the credit may cover all of it.
         self.echo_rate = min(rate, 2e8) if credit < 1.5e6 else 2e8
 
+    def time_left(self):
+        return math.inf
+
     def message(self, move, size):
         credit = self.credit.get(move == PUSH, self.saved)
         self.credit[move == PUSH] = max(0, credit - size)
