@@ -36,8 +36,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("spack", commands, indirect=True, scope="session")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if kept := item.get_closest_marker("sweep_all_but"):
+            if not any(part in item.callspec.id for part in kept.args):
+                item.add_marker("sweep")
         if "spack" in item.fixturenames:
             item.add_marker("spack")
         if "fabric" in item.fixturenames:

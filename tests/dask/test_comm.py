@@ -19,6 +19,7 @@ WARNING = "tls+ucx: UCX does not work"
     ],
     ids=str,
 )
+@pytest.mark.sweep_all_but("{}", "binding", "BY_TLS")
 def test_frames_of_every_shape_arrive_whole(scenario, options):
     scenario("comm.frames_arrive_whole", **options)
 
@@ -40,6 +41,7 @@ def test_a_frame_over_two_gib(scenario, environ):
 
 @slow
 @pytest.mark.parametrize("kind", ["transfers", "connections"])
+@pytest.mark.sweep_all_but("transfers")
 def test_memory_and_descriptors_do_not_grow(scenario, kind):
     scenario("comm.memory_stays_flat", kind)
 
@@ -86,6 +88,7 @@ def test_nothing_is_left_behind(scenario, name):
         ("ucxx", "breaks_later", "silence", "it hangs, though both workers run"),
     ],
 )
+@pytest.mark.sweep_all_but("garbage", "breaks_later-silence")
 def test_a_bad_lane_gives_way_to_tls_with_one_warning_an_end(scenario, on, when, fault, cause):
     output = scenario(f"comm.a_lane_that_{when}_is_left_out", fault, on=on, noisy=True)
     assert cause in output and 1 <= output.count(WARNING) <= 2 and "Traceback" not in output

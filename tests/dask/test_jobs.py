@@ -154,6 +154,7 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
     assert "tls+ucx: UCX" not in output
 
 
+@pytest.mark.sweep
 def test_the_example_runs_where_a_nodes_name_is_a_loopback_address(submit, tmp_path):
     # For the job's Pythons alone: Slurm itself needs the true addresses.
     lie = "import socket\nhonest = socket.getaddrinfo\n"
@@ -205,6 +206,7 @@ with SLURMCluster(protocol="tls+ucx://", n_workers=2, **options) as cluster:
 
 
 @pytest.mark.parametrize("encrypted", [False, True])
+@pytest.mark.sweep_all_but("True")
 def test_jobqueue_works_and_required_encryption_keeps_ucx_within_a_node(
     cluster, sites, tmp_path, encrypted
 ):

@@ -41,6 +41,7 @@ def test_a_required_rate_is_held_against_the_slower_direction(cluster, srun):
     assert srun("--min-bandwidth=100kB/s")["ok"]
 
 
+@pytest.mark.sweep
 def test_of_sixteen_nodes_the_slow_one_is_named_and_no_other(cluster, shared, binding):
     with cluster.throttled("node11", "20mbit"):
         command = [binding.command, "--json", "--timeout=100"]
@@ -64,6 +65,7 @@ moves.Leader.time = noisy"""
     assert report["ok"] and all(link["speed"]["tries"] > 1 for link in report["links"])
 
 
+@pytest.mark.sweep
 def test_a_link_that_hangs_fails_and_the_others_are_timed(srun, binding, tmp_path):
     code = """
 import asyncio
@@ -82,6 +84,7 @@ if socket.gethostname() == "node2":
         ("node1", "node1 (task 0) did not finish timing the links"),
     ],
 )
+@pytest.mark.sweep_all_but("node2")
 def test_a_task_that_dies_while_the_links_are_timed_fails_the_run(
     cluster, shared, binding, tmp_path, node, problem
 ):
@@ -141,6 +144,7 @@ traffic._memory = noted"""
     assert [(tmp_path / node).read_text() for node in ("node1", "node2")] == ["cuda\n"] * 2
 
 
+@pytest.mark.sweep
 def test_ucxx_needs_few_descriptors_also_from_a_gpu_that_serves_one_process(srun, ucxx, tmp_path):
     environ = {**mock_gpus(tmp_path), "CUDA_VISIBLE_DEVICES": 0, "MOCK_GPU_FAULT": "exclusive"}
     script = 'ulimit -n 1024 && exec "$@"'
@@ -148,6 +152,7 @@ def test_ucxx_needs_few_descriptors_also_from_a_gpu_that_serves_one_process(srun
     assert all(rates(report).values()) and findings(report, "gpu link").startswith("ok: ")
 
 
+@pytest.mark.sweep
 def test_bench_times_the_network_beside_ucx_perftest_on_a_slow_link(cluster, srun, tmp_path):
     with cluster.throttled("node1", "100mbit"), cluster.throttled("node2", "100mbit"):
         report = srun("bench", "--rounds=1", "--plot", tmp_path / "plot.svg", options="-N3")

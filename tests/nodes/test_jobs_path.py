@@ -116,6 +116,7 @@ def test_ib0_with_an_address_on_one_node_only_names_the_other(srun, second_netwo
     assert "ib0 has an IPv4 address on node1, but none on node2" in text
 
 
+@pytest.mark.sweep
 def test_a_firewalled_public_network_names_the_private_one(nft, srun, second_network, on_nodes):
     second_network("eth1")
     # Slurm's own traffic, and that with the head node, still pass.
@@ -129,6 +130,7 @@ def test_a_firewalled_public_network_names_the_private_one(nft, srun, second_net
     )
 
 
+@pytest.mark.sweep
 def test_a_link_that_drops_each_connection_after_6_mb_fails(nft, srun, on_nodes):
     firewall(on_nodes, "ip protocol tcp ct bytes > 6000000 reject with tcp reset")
     assert "A link broke down while it was timed" in srun(status=1)["problems"][0]

@@ -42,6 +42,7 @@ def test_two_nodes_verify_data_both_ways_and_name_the_transport(srun, either):
         assert link["port_bytes_per_second"] == 10e9 / 8 and speed["latency"] > 0
 
 
+@pytest.mark.sweep
 def test_each_task_makes_one_transfer_however_many_there_are(srun):
     report = srun(options="-N3 --ntasks-per-node=2")
     hosts = [node for node in NODES for _ in range(2)]
@@ -70,12 +71,14 @@ def test_the_report_is_printed_though_slurm_kills_on_a_bad_exit(srun):
 
 
 @pytest.mark.parametrize("node", ["node1", "node2"])
+@pytest.mark.sweep_all_but("node2")
 def test_an_absent_node_is_named(srun, node):
     report = srun(TIMEOUT, script=f'[ $(hostname) = {node} ] || exec "$@"', status=1)
     assert len(report["problems"]) == 1 and f"no word from {node}." in problems(report)
 
 
 @pytest.mark.parametrize("node, role", [("node1", "describe"), ("node2", "send")])
+@pytest.mark.sweep_all_but("node2")
 def test_a_node_that_dies_is_named(srun, binding, tmp_path, node, role):
     die = f"if socket.gethostname() == {node!r} and {role!r} in sys.argv: os.kill(os.getppid(), 9)"
     report = srun(TIMEOUT, environ=binding.altered(tmp_path, die), status=None)
@@ -245,12 +248,14 @@ def test_a_run_that_cannot_meet_says_why(binding, environ, arguments, cause):
         ("exec {}", "2 tasks on node1, node2"),
     ],
 )
+@pytest.mark.sweep_all_but("exec")
 def test_under_srun_pty_only_the_shell_is_alone(cluster, shared, binding, line, expected):
     command = ["srun", "-N2", "--pty", "bash", "-c", line.format(binding.command)]
     terminal = ["script", "--quiet", "--return", "--command", shlex.join(command), "/dev/null"]
     assert expected in cluster.run(*terminal, cwd=shared, environ=binding.environ).stdout
 
 
+@pytest.mark.sweep
 def test_a_deaf_node_is_named_though_the_other_starts_late(srun, binding, tmp_path):
     deaf = """
 import asyncio
@@ -289,6 +294,7 @@ def test_what_a_killed_run_left_is_not_taken_for_this_ones(binding, tmp_path):
 
 
 @pytest.mark.parametrize("node", ["node1", "node2"])
+@pytest.mark.sweep_all_but("node2")
 def test_a_node_with_another_release_gets_one_clear_failure(srun, released, node):
     older = f"PYTHONPATH=$PYTHONPATH:{released}/helper exec {sys.executable} -m ucx_check --json"
     report = srun(script=f'[ $(hostname) = {node} ] && {older}; exec "$@"', status=1)
@@ -297,6 +303,7 @@ def test_a_node_with_another_release_gets_one_clear_failure(srun, released, node
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_under_intel_mpi(binding, tmp_path):
     mpiexec = downloads.conda("impi_rt") / "bin/mpiexec"
     command = [mpiexec, "-launcher", "fork", "-n", "2", binding.command, "--json"]
@@ -313,6 +320,7 @@ def test_under_intel_mpi(binding, tmp_path):
     ],
     ids=["PALS", "Flux"],
 )
+@pytest.mark.sweep_all_but("PALS")
 def test_tasks_meet_by_a_launchers_documented_variables(cluster, shared, binding, variables):
     """srun only places them. Its own variables go, but for some that describe its daemons."""
     script = (

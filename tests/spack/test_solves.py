@@ -4,7 +4,7 @@ import ast
 import re
 
 import pytest
-from support.commands import RELEASES, sweeping
+from support.commands import RELEASES
 from support.spack_site import copy_checkout, external
 
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
@@ -60,11 +60,8 @@ def refusing(site, spec):
     return site.environment(spec, packages=packages)
 
 
-# A bound, a conflict, and a conflict with a dependency's dependency.
-OF_EACH_KIND = ("py-ucx-py@0.40.0 ^ucx@1.14", "py-ucx-py@0.41.0+shm", "py-ucx-dask ^python@3.14")
-
-
-@pytest.mark.parametrize("spec", sweeping(REFUSALS, but=OF_EACH_KIND))
+@pytest.mark.parametrize("spec", REFUSALS)
+@pytest.mark.sweep_all_but("0.40.0 ^ucx@1.14", "0.41.0+shm", "^python@3.14")
 def test_the_solver_refuses(site, spec):
     error = refusing(site, spec).spack("concretize", status=1).stderr
     assert "failed to concretize" in error or "concretization failed" in error

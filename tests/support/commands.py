@@ -28,12 +28,6 @@ def lacking(what):
     pytest.skip(f"needs {what}")
 
 
-def sweeping(values, but):
-    """For `parametrize`: CI takes those in `but`, and leaves the rest to `make sweep`."""
-    assert all(each in values for each in but)
-    return [pytest.param(v, marks=() if v in but else pytest.mark.sweep) for v in values]
-
-
 def wait_until(condition, seconds=60, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():

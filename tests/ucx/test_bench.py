@@ -25,6 +25,7 @@ def two_cores():
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_ucxx_is_measured_beside_the_limit_in_interleaved_rounds(ucxx, tmp_path):
     result = ucxx.check("bench", "--json", "--rounds=3", AMPLE, "--plot", cwd=tmp_path)
     bench = json.loads(result.stdout)["bench"]
@@ -68,6 +69,7 @@ def test_the_table_has_each_tuning_and_one_round_gives_no_advice(binding):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_shm_install_has_shm_by_default_and_no_limit_without_its_own_perftest(tmp_path):
     prefix = tmp_path / "ucx"
     prefix.mkdir()
@@ -84,6 +86,7 @@ def test_a_shm_install_has_shm_by_default_and_no_limit_without_its_own_perftest(
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_gpu_memory_is_timed_beside_ucx_perftest(binding, tmp_path):
     arguments = ["bench", "--memory", "cuda", "--rounds=1", AMPLE]
     environ = {**mock_gpus(tmp_path), "LD_PRELOAD": tmp_path / "libcuda.so.1"}

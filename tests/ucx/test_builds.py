@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import ucx_paths
 from support import downloads
-from support.commands import BARE_ENV, HELPER, lacking, run, sweeping, ucx_paths_command
+from support.commands import BARE_ENV, HELPER, lacking, run, ucx_paths_command
 from support.layouts import compiler_paths, path_with, real_copy, script
 from support.probes import C_PROBE, NEW, OLD, assert_bound_to, c_probe_facts
 
@@ -41,7 +41,7 @@ setup(name="probe", version="1", ext_modules=[probe])
 """
 
 
-@pytest.fixture(scope="module", params=sweeping(["own", "conda", "system"], but=["conda"]))
+@pytest.fixture(scope="module", params=["own", "conda", "system"])
 def python(request, tmp_path_factory):
     """A virtual environment with setuptools. pyenv's and conda's name their prefix in LDSHARED."""
     base = Path(sys.base_prefix)
@@ -75,6 +75,7 @@ def pip_install(python, directory, *arguments, environ=()):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep_all_but("conda")
 def test_cpath_alone_and_a_setup_py_that_opens_the_version_header(python, tmp_path):
     prefix = downloads.lib64_ucx(NEW)
     project(tmp_path, UNMODIFIED, READS_THE_HEADER)
@@ -87,6 +88,7 @@ def test_cpath_alone_and_a_setup_py_that_opens_the_version_header(python, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.sweep_all_but("conda")
 def test_a_second_build_in_the_same_tree_is_bound_anew(python, tmp_path):
     project(tmp_path, UNMODIFIED)
     odd = real_copy(downloads.wheel_ucx(NEW), tmp_path / "a b,c'd\"e\\f")
@@ -98,6 +100,7 @@ def test_a_second_build_in_the_same_tree_is_bound_anew(python, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep_all_but("conda")
 def test_extension_args_alone_bind_an_extension(python, tmp_path):
     # The second call asks for a directory that holds the system's UCX as well.
     project(tmp_path, WITH_ARGUMENTS, 'extension_args("hwloc")')

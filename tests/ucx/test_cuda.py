@@ -106,6 +106,7 @@ def test_architectures_as_people_write_them():
 
 
 @pytest.mark.parametrize("layout", ["wheels", "conda", "default"])
+@pytest.mark.sweep_all_but("wheels")
 def test_the_example_builds_and_reaches_the_cuda_runtime(tmp_path, layout, wheel_cuda):
     if layout == "default" and not os.path.isdir(cuda.DEFAULT_PREFIX):
         pytest.skip(f"there is no {cuda.DEFAULT_PREFIX}")

@@ -95,6 +95,7 @@ def test_no_dask_names_the_variant(binding):
         ("binding", NEWER_DASK, True, "py-ucx-py+dask"),
     ],
 )
+@pytest.mark.sweep_all_but("True")
 def test_a_dask_with_no_backend(request, with_dask, which, version, backend, remedy):
     built = request.getfixturevalue(which)
     problem = failure(built, with_dask(built, version, backend, tls_ucx=False), "--no-transfer")
@@ -181,6 +182,7 @@ if "dask_worker" in sys.argv:
         ("time.sleep(600)", "no answer before the timeout"),
     ],
 )
+@pytest.mark.sweep_all_but("changed")
 def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause):
     environ = with_dask(binding)
     binding.at_startup(tmp_path, SABOTAGE.format(fault))
@@ -279,12 +281,16 @@ MULTI_BUFFER = {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
 
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol, settings", [("tls+ucx", {}), ("ucxx", MULTI_BUFFER)])
+@pytest.mark.sweep_all_but("tls+ucx")
 def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(
     ucxx, with_dask, tmp_path, protocol, settings
 ):
     report = running(ucxx, with_dask(ucxx, **settings), protocol, tmp_path)
     assert findings(report, "dask settings").count("`multi-buffer` is on") == len(settings)
-    assert report["ok"] and report["dask"]["job"] is None
+    # The second worker has only UCX's tcp, which tls+ucx:// leaves off in the first.
+    over_tls = [text for text in report["problems"] if "went on over TLS" in text]
+    assert report["problems"] == over_tls and len(over_tls) == (protocol == "tls+ucx")
+    assert report["dask"]["job"] is None
     text = findings(report, "dask workers")
     (other,) = (w["address"] for w in report["dask"]["workers"] if w["ucx_version"] == NEW)
     assert f"UCX {NEW} from {downloads.wheel_ucx(NEW)}/lib: {other}" in text
@@ -292,6 +298,7 @@ def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_running_cluster_on_tcp_fails(ucxx, with_dask, tmp_path):
     report = running(ucxx, with_dask(ucxx), "tcp", tmp_path)
     (problem,) = report["problems"]
@@ -300,6 +307,7 @@ def test_a_running_cluster_on_tcp_fails(ucxx, with_dask, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("address", ["192.0.2.1", "tls+ucx://192.0.2.1:1"])
+@pytest.mark.sweep_all_but("tls+ucx")
 def test_a_scheduler_that_does_not_answer(ucxx, with_dask, address):
     problem = failure(ucxx, with_dask(ucxx), "--scheduler", address, "--timeout=10")
     assert f"{address}" in problem.split()[0] and "does not answer" in problem

@@ -83,6 +83,7 @@ def test_an_rdma_device_under_a_ucx_without_verbs_is_a_warning(binding, tmp_path
         ("4: ACTIVE", {}, "/dev/infiniband"),
     ],
 )
+@pytest.mark.sweep_all_but("/dev/infiniband")
 def test_an_rdma_device_that_verbs_cannot_use_is_a_warning(
     on_source_built_ucx, tmp_path, state, environ, cause
 ):
@@ -122,6 +123,7 @@ def test_a_gpu_driver_that_hangs_does_not_stop_the_transfer(binding, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_a_shadowed_pynvml_is_a_warning_that_names_the_winner(binding, tmp_path):
     for archive in (("pynvml", "11.5.3"), ("nvidia-ml-py", "12.575.51")):
         options = ["--no-deps", "--no-build-isolation", "--target", tmp_path]

@@ -44,6 +44,7 @@ def test_a_job_that_was_given_no_gpu_touches_none(binding, gpus, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name, value", [("TLS", "tcp,cuda_copy"), ("RNDV_SCHEME", "get_zcopy")])
+@pytest.mark.sweep_all_but("TLS")
 def test_a_fallback_is_raised_with_its_cost_and_the_variable_at_fault(ucxx, gpus, name, value):
     report = ucxx.report(environ={**gpus, f"UCX_{name}": value, "UCX_TCP_CM_REUSEADDR": "y"})
     (echo,) = report["gpu_echoes"]
@@ -108,6 +109,7 @@ if os.environ.get("UCXPY_PROGRESS_MODE") != "blocking": cuda.CudaMemory.fill = r
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_only_the_users_variables_are_blamed_and_not_the_checks_own(ucxx, gpus, tmp_path):
     # It takes both halves to cure it, so the search cannot narrow them down.
     users = {"UCX_RNDV_SCHEME": "get_zcopy", "UCX_TLS": "tcp,cuda_copy", "UCX_WARN_X": "y"}

@@ -172,6 +172,7 @@ def test_a_ucx_1_9_without_threads_is_declared_so(tmp_path):
         ("0.38.0", "first, and add --no-build-isolation --no-deps."),
     ],
 )
+@pytest.mark.sweep_all_but("0.38.0")
 def test_run_says_what_pip_needs_for_a_tree_of_ucx_py_and_that_builds_it(
     tmp_path, version, advice
 ):

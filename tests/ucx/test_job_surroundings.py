@@ -10,7 +10,7 @@ import sys
 import pytest
 from support import downloads
 from support.bindings import Binding, findings
-from support.commands import BARE_ENV, HELPER, after, isolated, lacking, run, sweeping, with_mount
+from support.commands import BARE_ENV, HELPER, after, isolated, lacking, run, with_mount
 from support.layouts import CONDA_VERSIONS, real_copy, script
 from support.probes import NEW, OLD, mock_driver
 
@@ -80,9 +80,8 @@ def unbound(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "version", sweeping(["usr", *CONDA_VERSIONS], but=["usr", "1.9.0", "1.20.1", "1.22.0"])
-)
+@pytest.mark.parametrize("version", ["usr", *CONDA_VERSIONS])
+@pytest.mark.sweep_all_but("usr", "1.9.0", "1.22.0")
 def test_a_healthy_node_raises_no_warning_on_any_ucx(unbound, ucxx, version):
     prefix = downloads.system_ucx() if version == "usr" else downloads.conda_ucx(version)
     environ = {"LD_LIBRARY_PATH": prefix / "lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": 1}
@@ -264,6 +263,7 @@ DOCKER += "; ip address add 172.17.0.1/16 dev docker0; sleep 1.1"
     ],
     ids=["bond0", "docker0", "no ib0", "ib0 is down"],
 )
+@pytest.mark.sweep_all_but("docker0")
 def test_a_useless_default_address_is_raised_with_a_value_that_works(
     request, which, setup, environ, message, cure
 ):
@@ -299,6 +299,7 @@ def test_a_containers_small_dev_shm_is_raised_with_what_a_process_really_takes(u
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 def test_more_devices_than_ucx_takes_are_explained_and_the_remedy_cures_it(ucxx):
     setup = """for i in $(seq 135); do
         echo "link add d$i up type veth peer name p$i
@@ -346,6 +347,7 @@ asyncio.run(main())
 
 @pytest.mark.slow
 @pytest.mark.parametrize("environ, status", [({}, 1), ({"UCX_TCP_CM_REUSEADDR": "y"}, 0)])
+@pytest.mark.sweep
 def test_the_manuals_remedy_lets_a_listener_restart_on_its_port(ucxx, environ, status):
     twice = ["sh", "-c", '"$0" -c "$1" && "$0" -c "$1"', sys.executable, RESTART]
     result = isolated(*twice, env=ucxx.env(environ), cwd="/", status=status)

@@ -126,6 +126,7 @@ def test_another_ucx_that_is_named_by_its_path_is_refused(tmp_path, tree, new, o
 
 @pytest.mark.slow
 @pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+@pytest.mark.sweep_all_but("Ninja")
 def test_a_cmake_tree_of_another_ucx_fails_and_a_new_one_is_right(tree, new, generator):
     if not (shutil.which("cmake") and shutil.which("ninja" if generator == "Ninja" else "make")):
         lacking(f"cmake, and its generator {generator}")
