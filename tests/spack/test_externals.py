@@ -66,6 +66,7 @@ def test_a_full_ucx_that_is_declared_bare_is_refused_with_the_right_entry(site, 
         ("py-ucx-py", f"~thread_multiple{RDMA}", "~thread_multiple"),
     ],
 )
+@pytest.mark.sweep_all_but("py-ucxx")
 def test_losing_a_feature_takes_the_users_word_and_the_refusal_gives_it(
     site, package, entry, lacking
 ):
@@ -112,6 +113,7 @@ def test_spack_installs_against_what_spack_external_prints(site):
     assert notes(environment) == ""
 
 
+@pytest.mark.sweep
 def test_an_external_is_examined_once(site):
     wheel, directory = downloads.wheel_ucx(NEW), site.directory("counted")
     prefix = linked_copy(wheel, directory / "ucx", ["ucx_info"])

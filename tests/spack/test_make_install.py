@@ -33,6 +33,7 @@ def make_install(site, wheel_external):
     return make
 
 
+@pytest.mark.sweep
 def test_installs_checks_and_prints_lines_that_work(site, make_install):
     mirrors = [site.standin_mirror("0.41.0"), site.sdist_mirror]
     output = make_install("@0.41.0 ~rdma", mirrors).stdout

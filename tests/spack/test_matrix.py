@@ -85,6 +85,7 @@ def test_an_empty_matrix_is_a_failure(bare):
     assert "no cell to run" in bare("solve", "--shard", "9/9", status=1).stderr
 
 
+@pytest.mark.sweep
 def test_it_goes_on_past_failing_cells_and_no_cache_hides_the_recipe(site, wheel_external):
     broken = site.standin_mirror("0.36.0", lambda tree: (tree / "setup.py").unlink())
     mirrors = [site.standin_mirror("0.41.0"), broken, site.sdist_mirror]

@@ -70,6 +70,7 @@ def test_a_rerun_finishes_on_the_vendors_ucx(interrupted):
 
 
 @pytest.mark.parametrize("entry", ["no InfiniBand", "empty"])
+@pytest.mark.sweep_all_but("InfiniBand")
 def test_the_vendor_environment_never_falls_back(site, entry):
     environment = on_vendor_ucx(site, downloads.wheel_ucx(NEW))
     if entry == "empty":

@@ -86,6 +86,7 @@ def test_it_solves_without_the_directive_that_refuses(site, spec):
 
 
 @pytest.mark.parametrize("spec", ["py-ucxx+dask", "py-ucx-py+dask"])
+@pytest.mark.sweep_all_but("ucxx")
 def test_dask_solves_with_a_release_that_this_spack_has(site, spec):
     """With no external but the compiler, so on Spack's own recipes for Dask."""
     if "ucxx" in spec and site.version < (1, 0):
@@ -121,6 +122,7 @@ def test_dasks_backend_alone_brings_the_ucxx_of_its_version(site):
     assert environment.node("py-ucxx")["version"] == "0.51.1"
 
 
+@pytest.mark.sweep
 def test_the_pin_of_the_builtin_fairscale_still_solves(site):
     assert site.environment("py-pynvml@8.0.4").node("python")["version"].startswith("3.11.")
 

@@ -24,6 +24,7 @@ from support.standin import lay_out
         ("0.30.0 ~rdma", "moved"),
     ],
 )
+@pytest.mark.sweep_all_but("0.16.0", "0.22.0")
 def test_older_era_installs_loads_and_moves_data(site, request, spec, layout):
     if layout == "usr":
         declared = request.getfixturevalue("system_external")
@@ -97,7 +98,7 @@ def test_in_a_view_the_check_finds_the_binding_and_its_record(site, wheel_extern
     assert list(view.glob("lib*/python*/site-packages/ucx_check/worker/traffic.py"))
     # Externals are not in a view.
     numpy = Path(environment.node("py-numpy")["external"]["path"]).glob("lib/*/site-packages")
-    env = {**BARE_ENV, "PYTHONPATH": str(*numpy)}
+    env = {"PATH": f"{view}/bin:{BARE_ENV['PATH']}", "PYTHONPATH": str(*numpy)}
     report = json.loads(isolated(view / "bin/ucx-py-check", "--json", env=env).stdout)
     assert report["binding_path"].startswith(str(view.resolve()))
     assert report["transfer"] and report["built_against"]["version"] == NEW
@@ -163,6 +164,7 @@ def test_an_edit_that_does_not_match_stops_the_build(site, wheel_external):
     assert 'must match exactly once, but /"-Werror"/ matches 0 times' in output
 
 
+@pytest.mark.sweep
 def test_spack_develop_gets_every_edit_and_keeps_its_tree(site, wheel_external):
     tree = lay_out("0.40.0", site.directory("develop") / "ucx-py")
     pristine = shutil.copytree(tree, tree.with_name("pristine"))

@@ -140,6 +140,7 @@ def test_variants_show_in_the_modules_name_and_never_become_its_default(plain, l
     assert chosen.endswith(f"py-ucxx/0.52.0-ucx{NEW}-aaaaaaa\n")
 
 
+@pytest.mark.sweep
 def test_it_shares_a_view_with_ucx_py_and_dask_runs_on_each(site, wheel_external):
     environment = site.ucxx(
         "py-ucxx ~rdma +dask",
