@@ -39,7 +39,9 @@ class PyCudaPathfinder(Base):
 
     import_modules = ["cuda.pathfinder"]
 
-    license("Apache-2.0")
+    # Spack's audit takes an inherited licence and the same one again for a conflict.
+    if Base is PythonPackage:
+        license("Apache-2.0")
 
     for _file in WHEELS:
         version(_file.split("-")[1], **source(_file))
