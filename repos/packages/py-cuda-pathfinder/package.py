@@ -25,10 +25,9 @@ def source(file: str) -> Dict[str, Any]:
 
 
 # Where Spack has a recipe, its releases stay available to the site's other packages.
-try:
-    Base: Any = spack.repo.PATH.get_pkg_class("builtin.py-cuda-pathfinder")
-except spack.repo.UnknownPackageError:
-    Base = PythonPackage
+Base: Any = PythonPackage
+if spack.repo.PATH.get_repo("builtin").exists("py-cuda-pathfinder"):
+    Base = spack.repo.PATH.get_pkg_class("builtin.py-cuda-pathfinder")
 
 
 class PyCudaPathfinder(Base):
