@@ -182,6 +182,8 @@ def test_a_host_with_an_older_glibc_is_refused_and_told_what_the_wheels_need(sit
 
 
 def test_each_architecture_flavour_and_python_gets_its_own_wheels(site):
+    if site.version < (1, 0):
+        pytest.skip("Spack 0.23 cannot have UCXX")
     script = Path(__file__).with_name("describe_wheels.py")
     chosen = json.loads(site.environment().spack("python", script).stdout)
     assert len(chosen) == (2 + 2 + 4) * 2 * 2
