@@ -5,7 +5,8 @@ from support.commands import CHECKOUT
 from ucx_check import checks
 from ucx_check.facts import transports
 from ucx_check.facts.link import Echo, Transfer
-from ucx_check.facts.node import Loaded, NodeFacts
+from ucx_check.facts.node import Interface, Loaded, NodeFacts
+from ucx_check.link import cures
 
 # As UCX 1.22 described an endpoint between the guests of tests/rdma.
 RECORDINGS = sorted((CHECKOUT / "tests/data").glob("soft-roce-endpoint*.txt"))
@@ -142,6 +143,16 @@ def test_an_address_that_works_hides_no_crash_and_a_slow_node_is_no_dead_end(
         Echo(moved, dead_ends={"10.0.0.2": error}), NodeFacts("ucxx", "a"), peer
     )
     assert [found.verdict for found in checks.judge_echo(facts)] == verdicts
+
+
+def test_an_interface_is_tried_as_a_cure_only_beside_the_active_rdma_ports():
+    def node(n):
+        interfaces = [Interface("eth0", f"192.0.2.{n}"), Interface("eth1", f"203.0.113.{n}")]
+        ports = {"rxe0:1": "ACTIVE", "rxe1:1": "DOWN"}
+        return NodeFacts("ucp", f"node{n}", interfaces=interfaces, rdma_ports=ports)
+
+    tried = [trial.settings for trial in cures.trials(node(1), node(2), "")]
+    assert tried == [{"UCX_NET_DEVICES": f"rxe0:1,eth{n}"} for n in (0, 1)]
 
 
 def test_headers_that_are_too_new_fail():

@@ -46,7 +46,7 @@ def _guessed_remedy(facts: EchoFacts) -> str:
         return "Set UCX_NET_DEVICES, as the finding `devices` says."
     if "Too many open files" in str(facts.echo.error):
         return "Raise `ulimit -n`."
-    if "ulimit -l" in str(facts.echo.error):
+    if facts.echo.lacks_locked_memory():
         return "Lift the limit on locked memory, with `ulimit -l unlimited`."
     if node.binding.was_too_slow(str(facts.echo.error)):
         return (

@@ -75,7 +75,7 @@ class Coordinator:
         for rank, echo in failed[:MOST_CURED_LINKS]:
             peer = rank if echo.cannot_listen else (rank + 1) % len(tasks)
             # Changed data that comes right the next time is not cured, and a dead task is silent.
-            can_try = tasks[peer].echo and not echo.data_changed
+            can_try = tasks[peer].echo and not (echo.data_changed or echo.lacks_locked_memory())
             if can_try and (cure := self._cure(rank, peer, str(echo.error))):
                 yield rank, replace(echo, cure=cure)
 

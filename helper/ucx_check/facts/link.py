@@ -52,6 +52,10 @@ class Echo:
     mtus: Optional[List[int]] = None
     cure: Optional[Cure] = None
 
+    def lacks_locked_memory(self) -> bool:
+        """UCX says so itself."""
+        return "ulimit -l" in str(self.error)
+
 
 @dataclass
 class Speed:

@@ -29,8 +29,12 @@ def trials(sender: NodeFacts, peer: NodeFacts, error: str) -> Iterator[Trial]:
         common = [
             each for each in peer.interfaces if each.name in own and each.address in addresses
         ]
+        # Without these, the cure would be TCP in place of RDMA.
+        ports = [*sender.rdma_ports.items(), *peer.rdma_ports.items()]
+        active = sorted({port for port, state in ports if state == "ACTIVE"})
         found += [
-            Trial({"UCX_NET_DEVICES": i.name}, [i.address]) for i in common[:MOST_INTERFACES]
+            Trial({"UCX_NET_DEVICES": ",".join([*active, each.name])}, [each.address])
+            for each in common[:MOST_INTERFACES]
         ]
     place = 0 if sender.binding.was_too_slow(error) else len(found)
     found.insert(place, Trial(sender.binding.without_thread, addresses))

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "78119ff0734af70861ff6d8332bc04dca29b6f6b9b5827afdb4b8709745da9ba"
+HELPER_DIGEST = "beed05fe927d65ab64293eea65e1c6a3dc549db280e06bed0f9a4bd1055494d0"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
