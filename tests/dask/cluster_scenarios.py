@@ -149,6 +149,8 @@ def in_next_transfer(fault, proof):
 def dask_recovers(name, rounds):
     dask.config.set({"distributed.scheduler.worker-ttl": "5s"})
     dask.config.set({"distributed.scheduler.allowed-failures": 1000})
+    # Or LocalCluster closes a nanny whose worker is missing again 15 s after an earlier loss.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     proof, proven = Path("proof").absolute(), 0
     options = {"protocol": "tls+ucx", **QUIET}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
