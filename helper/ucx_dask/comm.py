@@ -77,7 +77,7 @@ class Comm(TLS):  # type: ignore[misc]
         self._lane: Optional[Lane] = None
         self._send_tag = self._receive_tag = 0
         self._joins_workers = self._has_tried_gpu = False
-        self._gpu_obstacle: Optional[str] = None
+        self._gpu_obstacle: Optional[gpu.Detour] = None
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         # The last of the messages that wait for UCX, or behind one that does.
@@ -109,7 +109,7 @@ class Comm(TLS):  # type: ignore[misc]
                     self._lane, self._send_tag, self._receive_tag, self._gpu_obstacle = route
                     route.lane.comms.add(self)
             elif self._joins_workers:
-                self._gpu_obstacle = "their nodes have no RDMA, or must encrypt"
+                self._gpu_obstacle = gpu.of_the_nodes("their nodes have no RDMA, or must encrypt")
             self._framed = True
         return message
 
@@ -119,7 +119,7 @@ class Comm(TLS):  # type: ignore[misc]
             bytes_sent["tls"] += written
             return written
         self._ensure_open()
-        with gpu.pickling(self._joins_workers):
+        with gpu.pickling(self._joins_workers) as copies:
             frames = await to_frames(
                 msg,
                 allow_offload=self.allow_offload,
@@ -135,6 +135,8 @@ class Comm(TLS):  # type: ignore[misc]
                     self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
                 ),
             )
+        for size, detour in copies:
+            self._note_copy_to_host(size, detour)
         kind = OFFER
         if any(map(gpu.is_array, frames)):
             kind, frames = await self._with_gpu_frames_ready(frames)
@@ -148,6 +150,11 @@ class Comm(TLS):  # type: ignore[misc]
             self._put_message(WHOLE, views)
         return sum(map(len, views))
 
+    def _note_copy_to_host(self, size: int, detour: gpu.Detour) -> None:
+        # With neither, the lane has failed, which has its own warning.
+        if size >= LARGE_FRAME and (self._lane or self._gpu_obstacle):
+            warn_once_of_gpu(self.peer_address, self._gpu_obstacle or detour)
+
     async def _with_gpu_frames_ready(self, frames: List[Any]) -> Tuple[int, List[Any]]:
         def ready(frame: Any) -> Any:
             if not gpu.is_array(frame):
@@ -156,11 +163,9 @@ class Comm(TLS):  # type: ignore[misc]
 
         directly = bool(self._lane) and not self._gpu_obstacle
         prepared = await asyncio.to_thread(lambda: list(map(ready, frames)))
-        # With neither, the lane has failed, which has its own warning.
-        if cause := "they are not on their worker's first GPU" if directly else self._gpu_obstacle:
-            copies = (after for before, after in zip(frames, prepared) if after is not before)
-            if any(len(each) >= LARGE_FRAME and not gpu.is_array(each) for each in copies):
-                warn_once_of_gpu(self.peer_address, cause)
+        for before, after in zip(frames, prepared):
+            if gpu.is_array(before) and not gpu.is_array(after):
+                self._note_copy_to_host(len(after), gpu.ON_ANOTHER_GPU)
         if not any(map(gpu.is_array, prepared)):
             return OFFER, prepared
         gpu.make_context_current()

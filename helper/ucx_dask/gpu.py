@@ -12,8 +12,20 @@ import importlib
 import importlib.util
 import pickle
 import sys
-from typing import Any, Collection, Dict, Iterator, List, NoReturn, Optional, Sequence, Tuple
+from typing import (
+    Any,
+    Collection,
+    Dict,
+    Iterator,
+    List,
+    NamedTuple,
+    NoReturn,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
+from dask.sizeof import sizeof
 from distributed.protocol import dask_serialize, register_serialization_family
 from distributed.protocol.utils import host_array
 
@@ -27,7 +39,27 @@ PROBE = bytes(range(256)) * 256
 bytes_sent = 0
 
 Header = Dict[str, Any]
-_for_a_worker = contextvars.ContextVar("for_a_worker", default=False)
+
+
+class Detour(NamedTuple):
+    """Why GPU memory goes through the host."""
+
+    cause: str
+    remedy: str
+
+
+ON_ANOTHER_GPU = Detour(
+    "they are not on their worker's first GPU", "Start a worker for each GPU, as dask-cuda does."
+)
+PICKLED = Detour(
+    "they are inside an object that Dask pickles",
+    "Return them from their tasks bare, or in a list, tuple or dict of nothing but arrays.",
+)
+NOT_CUPYS = Detour("they are cuDF's or rmm's", "Only CuPy's arrays can go from GPU to GPU.")
+
+# While a message for a worker is serialized: the bytes that have gone to the host, and why.
+Copies = List[Tuple[int, Detour]]
+_copies: contextvars.ContextVar[Optional[Copies]] = contextvars.ContextVar("copies", default=None)
 
 
 def _cupy() -> Any:
@@ -43,12 +75,19 @@ def has_cupy() -> bool:
     return "cupy" in sys.modules or bool(importlib.util.find_spec("cupy"))
 
 
-def obstacle(ours: Collection[str], theirs: Collection[str], same_node: bool) -> Optional[str]:
+def of_the_nodes(cause: str) -> Detour:
+    remedy = "Run `ucx-py-check --require-gpu` on the nodes. The workers' logs name them."
+    return Detour(cause, remedy)
+
+
+def obstacle(ours: Collection[str], theirs: Collection[str], same_node: bool) -> Optional[Detour]:
     """Why UCX must not get GPU memory, given the transports of each end."""
     # Without the first it takes it for the host's, and crashes. Without the second it crawls.
     for needed in ["cuda_copy", *(["cuda_ipc"] if same_node else [])]:
         if needed not in ours or needed not in theirs:
-            return f"one of the workers has no GPU, no CuPy, or a UCX without {needed}"
+            return of_the_nodes(
+                f"one of the workers has no GPU, no CuPy, or a UCX without {needed}"
+            )
     return None
 
 
@@ -102,6 +141,9 @@ def _dumps(value: Any) -> Tuple[Header, List[Any]]:
         layout = {"shape": value.shape, "dtype": pickle.dumps(value.dtype), "order": order}
         frame = value
     else:
+        copies = _copies.get()
+        if copies is not None and type(value).__module__.partition(".")[0] in ("cudf", "rmm"):
+            copies.append((sizeof(value), NOT_CUPYS))
         raise NotImplementedError
     # This also keeps Dask from splitting the frame.
     return {"layout": layout, "compression": (False,)}, [frame]
@@ -139,23 +181,25 @@ def outgoing(array: Any, directly: bool) -> Any:
 
 def _reduce(array: Any) -> Any:
     """CuPy's own waits for one stream only, and raises where it is loaded without a GPU."""
-    if not _for_a_worker.get():
+    if (copies := _copies.get()) is None:
         array.device.synchronize()
         return array.__reduce__()
+    copies.append((array.nbytes, PICKLED))
     header, _ = _dumps(array)
     return _loads, (header, [importlib.import_module("numpy").asarray(outgoing(array, False))])
 
 
 @contextlib.contextmanager
-def pickling(for_a_worker: bool) -> Iterator[None]:
+def pickling(for_a_worker: bool) -> Iterator[Copies]:
     """For arrays inside objects that Dask does not look into. Other pickles stay CuPy's own."""
     if kind := getattr(sys.modules.get("cupy"), "ndarray", None):
         copyreg.dispatch_table.setdefault(kind, _reduce)
-    token = _for_a_worker.set(for_a_worker)
+    copies: Copies = []
+    token = _copies.set(copies if for_a_worker else None)
     try:
-        yield
+        yield copies
     finally:
-        _for_a_worker.reset(token)
+        _copies.reset(token)
 
 
 def incoming(size: int) -> Any:

@@ -12,6 +12,7 @@ from distributed import Worker
 
 from . import adapters, settings
 from .adapters import Adapter, Request
+from .gpu import Detour
 
 logger = logging.getLogger("distributed.comm.ucx_dask")
 
@@ -25,6 +26,7 @@ SECONDS_BEFORE_RETRY = 600.0
 first_failure: Optional[str] = None
 # Why a large GPU array first went through the host, if one has.
 first_gpu_detour: Optional[str] = None
+_gpu_remedies_given: Set[str] = set()
 
 
 def _tell_the_client(text: str) -> None:
@@ -47,16 +49,18 @@ def warn_once(peer: str, cause: str) -> None:
     _tell_the_client(text)
 
 
-def warn_once_of_gpu(peer: str, cause: str) -> None:
+def warn_once_of_gpu(peer: str, detour: Detour) -> None:
+    """Once for each remedy, so that a lesser cause does not hide a greater."""
     global first_gpu_detour
-    if not first_gpu_detour:
+    first_gpu_detour = first_gpu_detour or detour.cause
+    if detour.remedy not in _gpu_remedies_given:
+        _gpu_remedies_given.add(detour.remedy)
         text = (
-            f"tls+ucx: GPU arrays go through the host, more slowly.\nThe cause: {cause}\n"
-            "Run `ucx-py-check --require-gpu` on the nodes. The workers' logs name them."
+            "tls+ucx: GPU arrays go through the host, more slowly.\n"
+            f"The cause: {detour.cause}\n{detour.remedy}"
         )
         logger.warning("%s This one sends to %s.", text, peer)
         _tell_the_client(text)
-    first_gpu_detour = first_gpu_detour or cause
 
 
 class Transfer:

@@ -32,7 +32,7 @@ class Route(NamedTuple):
     send_tag: int
     receive_tag: int
     # Why GPU memory must go through the host, if it must.
-    gpu_obstacle: Optional[str] = None
+    gpu_obstacle: Optional[gpu.Detour] = None
 
 
 @functools.lru_cache(maxsize=None)

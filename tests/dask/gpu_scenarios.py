@@ -102,12 +102,31 @@ def without_dask_cuda():
         assert client.submit(are_of_every_shape, made, workers=[first]).result(timeout=100)
         assert client.run(direct_bytes)[second] > 9 * MIB
         assert are_of_every_shape(made.result())
+        made = client.submit(lambda: {"x": [on_gpu(SIZE, 7)]}, workers=[first])
+        assert client.submit(lambda d: is_as_made(*d["x"], 7), made, workers=[second]).result(100)
+        assert client.run(direct_bytes)[first] >= 5 * SIZE and not warned()
         made = client.submit(nested, 5, workers=[first])
         assert client.submit(lambda x: is_as_made(x.array, 5), made, workers=[second]).result(100)
         assert is_as_made(client.submit(nested, 6).result().array, 6)
         assert b"ucx_dask" not in client.submit(pickle.dumps, made, workers=[first]).result()
         assert client.submit(is_as_made, client.scatter(on_gpu(SIZE, 9)), 9).result(timeout=100)
-        assert not warned()
+        (warning,) = warned()
+        assert "inside an object that Dask pickles" in warning and "ucx-py-check" not in warning
+
+
+def as_cudfs():
+    import cudf
+
+    def passed(size):
+        made = client.submit(cudf.DataFrame, size, workers=[first])
+        return client.submit(len, made, workers=[second]).result(timeout=100)
+
+    with workers_with({}, {}) as (client, (first, second), warned):
+        exchange(client, first, second, 1)
+        assert passed(100) == 100 and not warned()
+        assert passed(SIZE) == SIZE and passed(MIB) == MIB
+        (warning,) = warned()
+        assert "they are cuDF's" in warning
 
 
 def through_the_host(cause):

@@ -10,7 +10,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "beed05fe927d65ab64293eea65e1c6a3dc549db280e06bed0f9a4bd1055494d0"
+HELPER_DIGEST = "1c69fa5aa059bcf5304c7091ed2443e60f438d0b4e715c90036627b412c472c0"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
