@@ -4,7 +4,7 @@ import ast
 import re
 
 import pytest
-from support.commands import RELEASES
+from support.commands import CHECKOUT, RELEASES
 from support.spack_site import copy_checkout, external
 
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
@@ -114,6 +114,18 @@ def test_dask_solves_with_a_release_that_this_spack_has(site, spec):
 def test_dasks_extras_come_only_when_asked_for(site, spec, present, absent):
     environment = site.environment(f"py-ucx-py{spec}")
     assert environment.nodes(present) and not environment.nodes(absent)
+
+
+@pytest.mark.sweep
+def test_the_manuals_cupy_solves_beside_dask_cuda(site):
+    if site.version < (1, 0):
+        pytest.skip("Spack 0.23 cannot have UCXX")
+    (cupy,) = re.findall(r"`(py-cupy[^`]*)`", (CHECKOUT / "docs/dask.md").read_text())
+    environment = site.environment("py-ucxx+cuda+dask", cupy)
+    environment.spack("config", "add", "concretizer:unify:true")
+    assert environment.node("py-cupy")["parameters"]["cuda"]
+    assert environment.node("cuda")["version"].startswith("12.")
+    assert environment.nodes("py-dask-cuda") and not environment.nodes("llvm")
 
 
 def test_dasks_backend_alone_brings_the_ucxx_of_its_version(site):
