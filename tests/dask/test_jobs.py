@@ -172,11 +172,14 @@ def test_the_example_runs_where_a_nodes_name_is_a_loopback_address(submit, tmp_p
 @pytest.mark.parametrize(
     "gpus", ["--gres=gpu:2", pytest.param("--gpus-per-task=1", marks=pytest.mark.sweep)]
 )
-def test_each_task_has_another_gpu_first_and_sees_the_rest(submit, gpus):
+def test_each_task_has_another_gpu_first_sees_the_rest_and_shares_their_memory(submit, gpus):
     code = "import distributed, os\n"
-    code += "seen = distributed.Client().run(os.getenv, 'CUDA_VISIBLE_DEVICES')"
-    options = ["--nodes=1", "--ntasks-per-node=2", gpus]
-    assert "\n0,1 1,0\n" in submit("-c", f"{code}; print(*sorted(seen.values()))", options=options)
+    code += "def view(dask_worker):\n"
+    code += "    limit = dask_worker.memory_manager.memory_limit >> 20\n"
+    code += "    return f'{os.getenv(\"CUDA_VISIBLE_DEVICES\")} with {limit} MiB'\n"
+    code += "print(*sorted(distributed.Client().run(view).values()), sep=', ')"
+    options = ["--nodes=1", "--ntasks-per-node=2", gpus, "--mem-per-gpu=900"]
+    assert "\n0,1 with 900 MiB, 1,0 with 900 MiB\n" in submit("-c", code, options=options)
 
 
 def test_a_job_that_cannot_run_says_why(submit, tmp_path):

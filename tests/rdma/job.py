@@ -39,16 +39,12 @@ def die_when_asked():
 
 async def sender():
     threading.Thread(target=die_when_asked, daemon=True).start()
-    async with distributed.Worker(name="sender", **await when_scheduled()) as worker:
-        await worker.finished()
-
-
-async def when_scheduled():
     give_up = time.monotonic() + 200
     while not Path("scheduler.json").exists():
         assert time.monotonic() < give_up
         await asyncio.sleep(0.5)
-    return WORKER
+    async with distributed.Worker(name="sender", **WORKER) as worker:
+        await worker.finished()
 
 
 async def receiver(fault, size):

@@ -305,6 +305,40 @@ def test_a_running_cluster_on_tcp_fails(ucxx, with_dask, tmp_path):
     assert problem.startswith("2 of 2 are not on UCX") and "--protocol tls+ucx" in problem
 
 
+LEAVING = """
+import os, subprocess, sys, distributed
+
+def end_at_the_first_echo(dask_worker):
+    dask_worker.handlers["echo"] = lambda **_: os._exit(0)
+
+options = {"protocol": "tls+ucx", "dashboard_address": "127.0.0.1:0", "n_workers": 1}
+with distributed.LocalCluster(processes=False, **options) as cluster:
+    client, address = cluster.get_client(), cluster.scheduler_address
+    words = [sys.executable, "-m", "dask", "worker", "--no-nanny", "--nthreads=1", address]
+    (staying,) = client.nthreads()
+    with subprocess.Popen(words) as worker:
+        try:
+            client.wait_for_workers(2, timeout=120)
+            client.run(end_at_the_first_echo, workers=list(client.nthreads().keys() - {staying}))
+            subprocess.run([*sys.argv[1:], "--scheduler", address])
+        finally:
+            worker.kill()
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_that_leaves_meanwhile_and_gpus_that_are_not_examined_are_no_pass(
+    ucxx, with_dask, tmp_path
+):
+    environ = with_dask(ucxx, DASK_TEMPORARY_DIRECTORY=tmp_path, **mock_gpus(tmp_path))
+    check = [ucxx.command, "dask", "--json", "--require-gpu"]
+    result = isolated(sys.executable, "-c", LEAVING, *check, env=ucxx.env(environ), cwd="/")
+    report = json.loads(result.stdout)
+    assert "it left during the check" in findings(report, "dask workers")
+    assert "Not all workers reach each other" in findings(report, "dask workers")
+    assert findings(report, "dask gpu").startswith("fail: A GPU is required, but those of a run")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("address", ["192.0.2.1", "tls+ucx://192.0.2.1:1"])
 @pytest.mark.sweep_all_but("tls+ucx")
