@@ -85,6 +85,12 @@ def test_an_empty_matrix_is_a_failure(bare):
     assert "no cell to run" in bare("solve", "--shard", "9/9", status=1).stderr
 
 
+def test_a_cell_that_does_not_solve_fails_the_run_and_stops_no_other(site):
+    runner = Runner(site, site.only_solved())
+    runner("solve", *runner.matrix("py-ucx-py@0.36.0+shm", "py-ucx-py@0.41.0"), status=1)
+    assert runner.outcomes() == {("0.36.0", "solve"): "failure", ("0.41.0", "solve"): "passed"}
+
+
 @pytest.mark.sweep
 def test_it_goes_on_past_failing_cells_and_no_cache_hides_the_recipe(site, wheel_external):
     broken = site.standin_mirror("0.36.0", lambda tree: (tree / "setup.py").unlink())

@@ -68,15 +68,17 @@ def ucxx_wheels(python):
             [f"{name}==0.51.1" for name in names] + ["cuda-bindings==12.9.11"],
             [f"{name}==0.52.0" for name in (*names, "ucxx-cu13", "libucxx-cu13")] + cuda,
             [f"{name}==26.10.0" for name in ("dask-cuda", "rmm-cu13", "librmm-cu13")],
-            ["rapids-logger==0.3.0"],
+            ["rapids-logger==0.3.0", "rmm-cu12==26.10.0", "librmm-cu12==26.10.0"],
+            [f"{name}==26.8.0" for name in ("dask-cuda", "rmm-cu12", "librmm-cu12")],
+            ["rapids-logger==0.2.3"],
         ):
             pip("download", "--no-deps", "-d", directory, *wheels, python=python)
         # Every host needs these, as the source of each version.
-        for wheel in ("ucxx-cu12==0.51.1", "ucxx-cu12==0.52.0", "rmm-cu12==26.10.0"):
-            x86_64 = ["--platform=manylinux_2_28_x86_64", wheel]
+        for ucxx, rmm in (("0.51.1", "26.8.0"), ("0.52.0", "26.10.0")):
+            x86_64 = ["--platform=manylinux_2_28_x86_64", f"ucxx-cu12=={ucxx}", f"rmm-cu12=={rmm}"]
             pip("download", "--no-deps", "-d", directory, *x86_64, python=python)
 
-    return kept(f"rapids-wheels-{python_version(python)}", download)
+    return kept(f"recipes-wheels-{python_version(python)}", download)
 
 
 def python_version(python):
