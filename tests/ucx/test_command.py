@@ -79,6 +79,12 @@ def test_any_path_stays_text_in_every_output(tmp_path, capsys):
         assert words[:2] == [f"-I{prefix}/include", f"-L{prefix}/lib"]
 
 
+def test_a_prefix_that_spack_would_expand_is_refused(tmp_path):
+    (tmp_path / "$user").symlink_to(downloads.wheel_ucx(NEW))
+    result = ucx_paths_command("spack-external", "--prefix", tmp_path / "$user", status=1)
+    assert result.stdout == "" and "Spack would misread" in result.stderr
+
+
 def test_spack_external_states_what_is_there_and_what_is_not(tmp_path):
     def entry(prefix):
         return spack_external.packages_yaml(ucx_paths.find_ucx(prefix))

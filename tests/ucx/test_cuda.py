@@ -88,6 +88,17 @@ def test_a_wrong_setting_does_not_fall_through(tmp_path, wheel_cuda):
         find(CUDA_HOME=wheel_cuda, CUDA_PATH=downloads.conda_cuda())
 
 
+def test_each_missing_part_of_a_toolkit_is_named(tmp_path):
+    header = "include/" + ucx_paths.COMPONENTS["cuda"].main_header
+    causes = {header: "no libcudart.so", "lib/libcudart.so": "no bin/nvcc"}
+    for added, cause in {**causes, "bin/nvcc": "gives no version"}.items():
+        script(tmp_path / added, "")
+        with pytest.raises(ucx_paths.RefusedError, match=cause):
+            find(CUDA_HOME=tmp_path)
+    with pytest.raises(ucx_paths.RefusedError, match="does not say where its toolkit is"):
+        find(PATH=script(tmp_path / "wrapper/nvcc", "echo hello").parent)
+
+
 def test_architectures_as_people_write_them():
     choose = random.Random(5).choice
     clean = [

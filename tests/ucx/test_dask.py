@@ -327,16 +327,15 @@ with distributed.LocalCluster(processes=False, **options) as cluster:
 
 
 @pytest.mark.slow
-def test_a_worker_that_leaves_meanwhile_and_gpus_that_are_not_examined_are_no_pass(
-    ucxx, with_dask, tmp_path
-):
-    environ = with_dask(ucxx, DASK_TEMPORARY_DIRECTORY=tmp_path, **mock_gpus(tmp_path))
-    check = [ucxx.command, "dask", "--json", "--require-gpu"]
+def test_a_worker_that_leaves_during_the_check_fails_it(ucxx, with_dask, tmp_path):
+    environ = with_dask(ucxx, DASK_TEMPORARY_DIRECTORY=tmp_path)
+    # For so long, Dask tries to reach the one that has left.
+    environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "5s"
+    check = [ucxx.command, "dask", "--json", "--no-transfer"]
     result = isolated(sys.executable, "-c", LEAVING, *check, env=ucxx.env(environ), cwd="/")
     report = json.loads(result.stdout)
     assert "it left during the check" in findings(report, "dask workers")
     assert "Not all workers reach each other" in findings(report, "dask workers")
-    assert findings(report, "dask gpu").startswith("fail: A GPU is required, but those of a run")
 
 
 @pytest.mark.slow

@@ -54,6 +54,20 @@ def test_the_check_with_no_temporary_directory(binding, tmp_path):
     assert "Set TMPDIR to a directory that you can write" in result.stdout and not result.stderr
 
 
+def test_a_fault_of_the_checks_own_is_a_failure_and_no_traceback(binding, tmp_path):
+    code = "import subprocess; subprocess.Popen.__init__ = lambda *_, **__: 1 / 0"
+    result = binding.check(environ=binding.at_startup(tmp_path, code), status=1)
+    assert "a fault of its own: ZeroDivisionError" in result.stdout and not result.stderr
+
+
+def test_run_where_no_temporary_directory_lets_programs_run(tmp_path):
+    code = "import os, types; os.statvfs = lambda _: types.SimpleNamespace(f_flag=os.ST_NOEXEC)"
+    (tmp_path / "sitecustomize.py").write_text(code)
+    environ = {"PYTHONPATH": tmp_path, "UCX_HOME": downloads.wheel_ucx(NEW)}
+    result = ucx_paths_command("run", "--", "echo", "built", environ=environ, status=1)
+    assert "Set TMPDIR to one where programs may run" in result.stderr and not result.stdout
+
+
 def test_the_check_with_no_processes_to_spare(binding, tmp_path):
     """The limit does not bind root, so the process takes another user's id once it has started."""
     code = """

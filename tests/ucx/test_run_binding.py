@@ -89,6 +89,20 @@ def test_clang_comes_out_right_with_each_linker(tree, new, old, linker):
     assert_runs_on(new, tree / "probe")
 
 
+def test_what_keeps_run_from_starting_is_named_and_nothing_is_built(tree, new, tmp_path):
+    def error(prefix, **options):
+        return bound(prefix, tree, "make", status=1, **options).stderr
+
+    (tmp_path / "extra.cfg").write_text("force = 1")
+    assert "DIST_EXTRA_CONFIG: " in error(
+        new, environ={"DIST_EXTRA_CONFIG": tmp_path / "extra.cfg"}
+    )
+    assert "compiler_def.h is missing" in error(
+        linked_copy(new, tmp_path / "ucx", ["compiler_def.h"])
+    )
+    assert not (tree / "probe.o").exists()
+
+
 def test_other_libraries_keep_their_place_beside_the_systems_ucx(tree):
     (tree / "own.c").write_text("int own(void) { return 42; }")
     (tree / "main.c").write_text("int own(void); int main(void) { return own(); }")

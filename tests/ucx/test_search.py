@@ -86,6 +86,35 @@ def test_a_view_that_mixes_libraries(tmp_path, new, old):
         find_ucx(view)
 
 
+@pytest.mark.parametrize(
+    "missing, cause",
+    [
+        ("libucp.so*", "has UCX's headers, but no libucp.so"),
+        ("version.h", "cannot read .*version.h"),
+    ],
+)
+def test_a_prefix_that_lacks_a_part_is_refused(tmp_path, new, missing, cause):
+    with pytest.raises(RefusedError, match=cause):
+        find_ucx(linked_copy(new, tmp_path / "ucx", [missing]))
+
+
+def test_an_hwloc_whose_headers_give_no_version_is_refused(tmp_path):
+    for file in ("include/hwloc.h", "include/hwloc/autogen/config.h", "lib/libhwloc.so"):
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).touch()
+    with pytest.raises(RefusedError, match="config.h gives no version"):
+        ucx_paths.find_hwloc(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "body, cause",
+    [("echo hello", "prints no UCX_MODULE_DIR"), ("echo no; exit 3", "failed with status 3: no")],
+)
+def test_a_wrapper_that_does_not_tell_its_ucx_does_not_fall_through(tmp_path, body, cause):
+    with pytest.raises(RefusedError, match=cause):
+        find(PATH=script(tmp_path / "wrappers/ucx_info", body).parent)
+
+
 def test_a_moved_ucx_is_found_where_it_is(new):
     assert str(new) not in (new / "lib/pkgconfig/ucx.pc").read_text()
     found = find(PKG_CONFIG_PATH=new / "lib/pkgconfig")

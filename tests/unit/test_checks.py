@@ -297,6 +297,12 @@ def test_the_remedy_for_an_idle_port_points_to_the_other_finding(changes, remedy
     assert remedy in found
 
 
+def test_more_devices_than_ucx_takes_explain_why_it_has_no_transport():
+    many = [IB0, *(Interface(f"veth{n}", f"172.18.0.{n}") for n in range(129))]
+    _, found = raised(**NO_HARDWARE, interfaces=many, ucx=ucx(usable=[]))
+    assert re.match("devices warn: This node has 130 network devices.*DEVICES=ib0", found)
+
+
 def test_a_port_that_is_left_out_beside_a_usable_one_is_named():
     ports = {"mlx5_1:1": "DOWN", "mlx5_1:10": "ACTIVE"}
     found = message("rdma", ucx=ucx(usable=["rc_mlx5/mlx5_1:10"]), rdma_ports=ports)
