@@ -91,6 +91,10 @@ async def frames_arrive_whole():
             back = await round_trip(channel, value)
             assert back.dtype == value.dtype and numpy.array_equal(back, value)
             assert back.flags.aligned and (back.flags.writeable or value is frozen)
+        # A small frame's place in its record depends on the length of Dask's header.
+        for shift in range(8):
+            _, back = await round_trip(channel, [array(shift), numpy.arange(5.0)])
+            assert back.flags.aligned and back.flags.writeable
         together = await round_trip(channel, values)
         assert all(map(numpy.array_equal, together, values))
         for text in (b"", b"x" * MIB, bytearray(b"y" * MIB), "z" * MIB):
@@ -131,9 +135,11 @@ async def several_loops_in_one_process():
         for _ in range(20):
             assert numpy.array_equal(await round_trip(channel, array(MIB, seed)), array(MIB, seed))
         await channel.close()
+        return channel._lane
 
     with peer(echo) as (address, _):
-        await asyncio.gather(*(asyncio.to_thread(asyncio.run, talk(address, n)) for n in range(3)))
+        talks = (asyncio.to_thread(asyncio.run, talk(address, n)) for n in range(3))
+        assert len(set(await asyncio.gather(*talks))) == 3
     assert ucx_dask.traffic()["ucx"] > 50 * MIB
 
 
@@ -246,6 +252,22 @@ async def a_stopped_sender_is_waited_for_or_can_be_left():
             await asyncio.wait_for(channel.close(), 5)
             assert resumes or await raises_closed(reading, 5)
     assert not lane.first_failure
+
+
+async def beats_that_pile_up_before_a_late_reader_are_no_hang():
+    comm.BEAT_SECONDS, comm._patience = 0.02, lambda frames: 50
+    accepted = asyncio.Queue()
+    async with listen("tls+ucx://127.0.0.1:0", accepted.put) as listener:
+        channel = await connect(listener.contact_address)
+        await channel.write(to_serialize(array(MIB)))
+        await asyncio.sleep(0.01)
+        enough = ucx_dask.traffic()["tls"] + 55 * comm.PREFIX.size
+        while ucx_dask.traffic()["tls"] < enough:
+            await asyncio.sleep(0.01)
+        reader = await accepted.get()
+        assert numpy.array_equal(await reader.read(), array(MIB))
+        await asyncio.gather(channel.close(), reader.close())
+    assert ucx_dask.traffic()["ucx"] == MIB and not lane.first_failure
 
 
 async def give_up_and_reuse_the_memory(channel):

@@ -22,8 +22,9 @@ def on_gpu(size, seed):
 
 
 def is_as_made(value, seed):
-    """It does not wait for the GPU, as a task on another stream would not."""
-    return type(value) is cupy.ndarray and numpy.array_equal(value.get(), array(SIZE, seed))
+    """At once, as a task on another stream would see it, and after all earlier kernels too."""
+    views = value.get(), cupy.asnumpy(value)
+    return type(value) is cupy.ndarray and all((view == array(SIZE, seed)).all() for view in views)
 
 
 def nested(seed):

@@ -59,6 +59,11 @@ def test_a_stopped_sender_is_waited_for_and_can_be_left(scenario):
 
 
 @slow
+def test_a_late_reader_does_not_take_the_lane_to_hang(scenario):
+    scenario("comm.beats_that_pile_up_before_a_late_reader_are_no_hang")
+
+
+@slow
 def test_what_a_sender_leaves_when_it_gives_up_is_not_believed(scenario):
     scenario("comm.what_an_aborted_sender_leaves_is_not_believed")
 

@@ -62,6 +62,12 @@ def test_every_name_is_documented(pattern, place):
     assert {name for name in names if not re.search(rf"[` ]{name}[` ]", spans)} == set()
 
 
+def test_each_of_dasks_settings_is_documented_as_a_variable_too():
+    settings = in_source(r'"(ucx-dask\.[\w-]+)"', CHECKOUT / "helper/ucx_dask")
+    variables = {"DASK_" + name.upper().replace("-", "_").replace(".", "__") for name in settings}
+    assert len(variables) > 1 and {name for name in variables if name not in MANUAL} == set()
+
+
 def test_every_make_command_has_its_target():
     targets = set(re.findall(r"(?m)(?:^|`)make ([a-z][\w-]*)", MANUAL)) - {"clean"}
     assert {"install", "demo", "test"} <= targets
