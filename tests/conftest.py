@@ -14,7 +14,7 @@ from support.downloads import WORK, wheel_ucx
 from support.probes import NEW
 from support.spack_site import Site
 
-SLOW_FIXTURES = {"cluster", "on_source_built_ucx", "wheel_cuda"}
+SLOW_FIXTURES = {"cluster", "wheel_cuda"}
 
 
 def pytest_addoption(parser):

@@ -128,6 +128,7 @@ moves.Leader._stream = lambda self, o: os.abort() if o.size > 2 << 20 else hones
     assert "A link broke down while it was timed" in problem and "crashed (Aborted)" in problem
 
 
+@pytest.mark.sweep
 def test_bench_has_gpu_memory_at_both_ends_though_each_gpu_serves_one_process(
     srun, binding, tmp_path
 ):

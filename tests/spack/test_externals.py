@@ -76,6 +76,7 @@ def test_losing_a_feature_takes_the_users_word_and_the_refusal_gives_it(
     assert "external" in site.environment(package + lacking, packages=packages).node("ucx")
 
 
+@pytest.mark.sweep
 def test_false_version_and_threads_stop_the_install(site):
     ucx = ucx_paths.find_ucx(downloads.source_built_ucx())
     assert_stopped_before_compiling(
@@ -86,6 +87,7 @@ def test_false_version_and_threads_stop_the_install(site):
     )
 
 
+@pytest.mark.sweep
 def test_what_the_user_goes_without_installs_and_is_reported(site):
     ucx = ucx_paths.find_ucx(downloads.source_built_ucx())
     declared = external(f"ucx@{ucx.version}~thread_multiple", ucx.prefix)
@@ -101,6 +103,7 @@ def test_a_buildable_external_with_no_variants_is_passed_over_from_1_1(site):
     assert ("external" in ucx) == (site.version < (1, 1))
 
 
+@pytest.mark.sweep
 def test_spack_installs_against_what_spack_external_prints(site):
     prefix = downloads.conda_ucx("1.20.1")
     printed = site.directory("external") / "packages.yaml"

@@ -10,8 +10,11 @@ from support.spack_site import copy_checkout, external
 INFINIBAND = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 
 
-def test_the_default_has_infiniband_and_threads(site):
-    environment = site.environment("py-ucx-py")
+@pytest.mark.parametrize("externals", ["most", "none"])
+@pytest.mark.sweep_all_but("most")
+def test_the_default_has_infiniband_and_threads(site, externals):
+    packages = site.only_solved() if externals == "most" else {}
+    environment = site.environment("py-ucx-py", packages=packages)
     root, ucx = environment.node("py-ucx-py"), environment.node("ucx")["parameters"]
     assert (root["namespace"], root["version"]) == ("ucxpy", site.newest)
     assert [name for name in (*INFINIBAND, "thread_multiple") if not ucx[name]] == []

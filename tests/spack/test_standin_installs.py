@@ -24,7 +24,7 @@ from support.standin import lay_out
         ("0.30.0 ~rdma", "moved"),
     ],
 )
-@pytest.mark.sweep_all_but("0.16.0", "0.22.0")
+@pytest.mark.sweep_all_but("0.22.0")
 def test_older_era_installs_loads_and_moves_data(site, request, spec, layout):
     if layout == "usr":
         declared = request.getfixturevalue("system_external")
@@ -186,6 +186,7 @@ def test_under_a_sites_runpath_policy_the_specs_ucx_is_still_loaded(site, wheel_
     )
 
 
+@pytest.mark.sweep
 def test_a_store_whose_paths_are_too_long_for_a_shebang(site, wheel_external):
     apart = site.with_own_store()
     padded = {"install_tree": {"root": str(apart.root / "store"), "padded_length": 300}}

@@ -133,15 +133,11 @@ def test_cuda_ipc_is_required_under_dasks_settings_too(ucxx, with_dask, tmp_path
     [
         (MOCK_CUPY, {}, "ok: 4 MiB of CuPy's arrays moved from GPU to GPU"),
         ("", {}, "fail: No GPU array moved: ModuleNotFoundError: No module named 'cupy' -> Inst"),
-        pytest.param(
-            MOCK_CUPY,
-            {"UCX_TLS": "^cuda_ipc"},
-            "fail: GPU arrays went through the host",
-            marks=pytest.mark.sweep,
-        ),
+        (MOCK_CUPY, {"UCX_TLS": "^cuda_ipc"}, "fail: GPU arrays went through the host"),
     ],
     ids=["direct", "no CuPy", "no IPC"],
 )
+@pytest.mark.sweep_all_but("direct")
 def test_a_required_gpu_sends_between_the_workers(
     ucxx, with_dask, tmp_path, path, environ, expected
 ):

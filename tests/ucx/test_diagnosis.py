@@ -52,6 +52,7 @@ def on_source_built_ucx(tmp_path_factory):
     ).install()
 
 
+@pytest.mark.sweep
 def test_missing_thread_support_is_reported(on_source_built_ucx):
     report = on_source_built_ucx.report()
     assert report["ok"] and report["thread_support"] is False
@@ -83,7 +84,7 @@ def test_an_rdma_device_under_a_ucx_without_verbs_is_a_warning(binding, tmp_path
         ("4: ACTIVE", {}, "/dev/infiniband"),
     ],
 )
-@pytest.mark.sweep_all_but("/dev/infiniband")
+@pytest.mark.sweep
 def test_an_rdma_device_that_verbs_cannot_use_is_a_warning(
     on_source_built_ucx, tmp_path, state, environ, cause
 ):

@@ -18,7 +18,7 @@ def probe_with(flags, directory, environ=()):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=pytest.mark.slow) if n == "source_lib64" else n for n in LAYOUTS],
+    [pytest.param(n, marks=pytest.mark.sweep) if n == "source_lib64" else n for n in LAYOUTS],
 )
 def test_layout(name, tmp_path):
     environ, lib_dir = LAYOUTS[name](tmp_path)

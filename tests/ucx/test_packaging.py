@@ -25,9 +25,9 @@ def files_of(root):
 
 
 @pytest.mark.parametrize(
-    "route",
-    ["wheel", *(pytest.param(name, marks=pytest.mark.slow) for name in ("directory", "git"))],
+    "route", ["wheel", pytest.param("directory", marks=pytest.mark.slow), "git"]
 )
+@pytest.mark.sweep_all_but("wheel", "directory")
 def test_pip_installs_the_commands_and_the_library(tmp_path, route):
     checkout, target = copy_checkout(tmp_path / "checkout"), tmp_path / "venv"
     pip, env = [sys.executable, "-m", "pip"], {**BARE_ENV, **downloads.build_wheels()}

@@ -42,6 +42,9 @@ DASK_FAULTS = {
     "dask gpu fail: GPU arrays went through the host: no cuda_ipc": replace(
         OWN, job=replace(JOB, gpu=GpuJob(1, detour="no cuda_ipc"))
     ),
+    "dask gpu fail: No GPU array moved: No module named 'cupy' -> Install CuPy": replace(
+        OWN, job=replace(JOB, gpu=GpuJob(error="No module named 'cupy'"))
+    ),
     "dask workers fail: .*:8786 has no worker": replace(RUNNING, workers=[]),
     "dask workers fail: 1 of 2 are not on UCX: tcp://a:2 -> .* --protocol tls.ucx": replace(
         RUNNING, workers=[WORKER, DaskWorker("tcp://a:2")]
