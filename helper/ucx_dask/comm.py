@@ -22,7 +22,7 @@ from distributed.comm.core import CommClosedError
 from distributed.comm.tcp import TLS, convert_stream_closed_error, read_bytes_rw
 from distributed.comm.utils import from_frames, to_frames
 from distributed.protocol.utils import host_array
-from distributed.utils import ensure_memoryview
+from distributed.utils import ensure_memoryview, nbytes
 from tornado import gen
 from tornado.iostream import StreamClosedError
 
@@ -136,7 +136,7 @@ class Comm(TLS):  # type: ignore[misc]
                 ),
             )
         for size, detour in copies:
-            self._note_copy_to_host(size, detour)
+            self._note_copy_to_host(min(size, max(map(nbytes, frames))), detour)
         kind = OFFER
         if any(map(gpu.is_array, frames)):
             kind, frames = await self._with_gpu_frames_ready(frames)

@@ -25,7 +25,6 @@ from typing import (
     Tuple,
 )
 
-from dask.sizeof import sizeof
 from distributed.protocol import dask_serialize, register_serialization_family
 from distributed.protocol.utils import host_array
 
@@ -53,11 +52,11 @@ ON_ANOTHER_GPU = Detour(
 )
 PICKLED = Detour(
     "they are inside an object that Dask pickles",
-    "Return them from their tasks bare, or in a list, tuple or dict of nothing but arrays.",
+    "Return them from their tasks bare, or directly in a list, tuple or dict.",
 )
 NOT_CUPYS = Detour("they are cuDF's or rmm's", "Only CuPy's arrays can go from GPU to GPU.")
 
-# While a message for a worker is serialized: the bytes that have gone to the host, and why.
+# While a message for a worker is serialized: at most how many bytes go to the host, and why.
 Copies = List[Tuple[int, Detour]]
 _copies: contextvars.ContextVar[Optional[Copies]] = contextvars.ContextVar("copies", default=None)
 
@@ -143,7 +142,8 @@ def _dumps(value: Any) -> Tuple[Header, List[Any]]:
     else:
         copies = _copies.get()
         if copies is not None and type(value).__module__.partition(".")[0] in ("cudf", "rmm"):
-            copies.append((sizeof(value), NOT_CUPYS))
+            # Their sizes show only in their frames.
+            copies.append((sys.maxsize, NOT_CUPYS))
         raise NotImplementedError
     # This also keeps Dask from splitting the frame.
     return {"layout": layout, "compression": (False,)}, [frame]

@@ -103,8 +103,8 @@ def without_dask_cuda():
         assert client.submit(are_of_every_shape, made, workers=[first]).result(timeout=100)
         assert client.run(direct_bytes)[second] > 9 * MIB
         assert are_of_every_shape(made.result())
-        made = client.submit(lambda: {"x": [on_gpu(SIZE, 7)]}, workers=[first])
-        assert client.submit(lambda d: is_as_made(*d["x"], 7), made, workers=[second]).result(100)
+        made = client.submit(lambda: {"n": 3, "x": on_gpu(SIZE, 7)}, workers=[first])
+        assert client.submit(lambda d: is_as_made(d["x"], 7), made, workers=[second]).result(100)
         assert client.run(direct_bytes)[first] >= 5 * SIZE and not warned()
         made = client.submit(nested, 5, workers=[first])
         assert client.submit(lambda x: is_as_made(x.array, 5), made, workers=[second]).result(100)

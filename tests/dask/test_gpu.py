@@ -10,6 +10,15 @@ from support.probes import MOCK_CUPY, copied_by_ipc, mock_gpus
 
 pytestmark = pytest.mark.slow
 MIB = 1 << 20
+# Like the real one, it does not tell Dask its size.
+CUDF = """
+class DataFrame:
+    def __init__(self, size):
+        self.data = bytes(size)
+
+    def __len__(self):
+        return len(self.data)
+"""
 
 
 @pytest.fixture
@@ -47,11 +56,10 @@ def test_where_ucx_cannot_move_them_they_take_the_host_with_one_warning(on_gpus,
     assert on_gpus("through_the_host", cause, **environ) < 9 * MIB
 
 
-@pytest.mark.sweep
 def test_cudfs_large_objects_take_the_host_with_one_warning(on_gpus, tmp_path):
     # The real one needs a real GPU. Dask imports the second file.
     (tmp_path / "cudf/comm").mkdir(parents=True)
-    (tmp_path / "cudf/__init__.py").write_text("class DataFrame(bytes): ...")
+    (tmp_path / "cudf/__init__.py").write_text(CUDF)
     (tmp_path / "cudf/comm/serialize.py").touch()
     assert 8 * MIB <= on_gpus("as_cudfs", more=[tmp_path]) < 9 * MIB
 

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "1c69fa5aa059bcf5304c7091ed2443e60f438d0b4e715c90036627b412c472c0"
+HELPER_DIGEST = "63adc04505f088e97431aea1cc88e593403db1e7751e61a3bb565866283feeb2"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
