@@ -130,8 +130,13 @@ async def a_write_does_not_wait_and_close_flushes():
 
 
 async def several_loops_in_one_process():
+    turn, together = threading.Lock(), threading.Barrier(3)
+
     async def talk(address, seed):
-        channel = await connect(address)
+        # In turn, so that a later loop finds the UCX worker of an earlier one.
+        with turn:
+            channel = await connect(address)
+        together.wait(60)
         for _ in range(20):
             assert numpy.array_equal(await round_trip(channel, array(MIB, seed)), array(MIB, seed))
         await channel.close()
