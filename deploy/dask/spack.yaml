@@ -8,5 +8,5 @@ spack:
     unify: true
   packages:
     ucx:
-      # If Spack builds it. Within a node, it halves the time of a large array.
+      # If Spack builds it. Within a node, it makes large arrays faster than on TCP.
       variants: +cma

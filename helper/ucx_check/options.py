@@ -129,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
         "--binding",
         type=binding_name,
         choices=list(BINDINGS),
-        help="the module to check (default: the first that is installed)",
+        help="the binding to check (default: the loaded module's, or else an installed one)",
     )
     add(
         "--timeout",

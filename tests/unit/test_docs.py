@@ -68,6 +68,11 @@ def test_each_of_dasks_settings_is_documented_as_a_variable_too():
     assert len(variables) > 1 and {name for name in variables if name not in MANUAL} == set()
 
 
+def test_each_block_that_uses_an_environment_first_adds_our_recipes():
+    blocks = [text for text in re.findall(r"(?s)```sh\n(.*?)```", MANUAL) if "spack -e" in text]
+    assert blocks and [text for text in blocks if not text.startswith("spack repo add")] == []
+
+
 def test_every_make_command_has_its_target():
     targets = set(re.findall(r"(?m)(?:^|`)make ([a-z][\w-]*)", MANUAL)) - {"clean"}
     assert {"install", "demo", "test"} <= targets

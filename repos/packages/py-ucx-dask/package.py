@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "63adc04505f088e97431aea1cc88e593403db1e7751e61a3bb565866283feeb2"
+HELPER_DIGEST = "31daab2a568aea855e3836e96cefa6363d067ad2860167c6a71ef4ec804faf3a"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
