@@ -9,6 +9,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     "workers, on, dask", [("nannies", "ucxx", NEWEST_DASK), ("threads", "binding", OLDEST_DASK)]
 )
+@pytest.mark.sweep_all_but("nannies")
 def test_a_local_cluster_which_a_plain_tls_client_can_join(scenario, workers, on, dask):
     output = scenario("cluster.local_cluster", workers, on=on, dask=dask, noisy=True)
     assert "UCX" not in output

@@ -19,7 +19,7 @@ WARNING = "tls+ucx: UCX does not work"
     ],
     ids=str,
 )
-@pytest.mark.sweep_all_but("{}", "binding", "BY_TLS")
+@pytest.mark.sweep_all_but("{}", "BY_TLS")
 def test_frames_of_every_shape_arrive_whole(scenario, options):
     scenario("comm.frames_arrive_whole", **options)
 

@@ -239,7 +239,8 @@ if "dask_scheduler" in sys.argv:
 """
 
 
-@pytest.mark.parametrize("schemes", [["tls+ucx", "tls"], ["tls"]], ids=["backend", "no backend"])
+@pytest.mark.parametrize("schemes", [["tls+ucx", "tls"], ["tls"]], ids=["both", "no backend"])
+@pytest.mark.sweep_all_but("both")
 def test_the_checks_own_clusters_let_no_other_user_in(cluster, sites, tmp_path, schemes):
     (tmp_path / "sitecustomize.py").write_text(PAUSE)
     paths = [

@@ -99,6 +99,7 @@ if socket.gethostname() == "{node}":
     assert result.returncode and [text.partition(".")[0] for text in problems] == [problem]
 
 
+@pytest.mark.sweep
 def test_a_task_that_dies_during_bench_is_named(cluster, shared, binding, tmp_path):
     code = """
 if socket.gethostname() == "node2" and "UCXPY_NON_BLOCKING_MODE" in os.environ:

@@ -50,6 +50,7 @@ def refusal(environment):
 
 
 @pytest.mark.parametrize("package", ["py-ucx-py", "py-ucxx"])
+@pytest.mark.sweep_all_but("py-ucxx")
 def test_a_full_ucx_that_is_declared_bare_is_refused_with_the_right_entry(site, package):
     if site.version < (1, 1):
         pytest.skip("up to 1.0 the solver credits an external with whatever is asked of it")

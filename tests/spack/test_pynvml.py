@@ -5,7 +5,7 @@ from support.spack_site import PYNVML_VERSIONS
 
 
 @pytest.mark.parametrize("version", PYNVML_VERSIONS)
-@pytest.mark.sweep_all_but("8.0.4", "13.0.1")
+@pytest.mark.sweep_all_but("13.0.1")
 def test_installs_and_passes_its_tests_with_or_without_a_driver(site, version):
     if site.version < (1, 0) and version.startswith(("12", "13")):
         pytest.skip("Spack 0.23 has no nvidia-ml-py 12")

@@ -96,6 +96,7 @@ def test_repo_add_takes_a_git_url_and_brings_the_helper(site):
     assert (clone / "helper/ucx_paths.py").exists()
 
 
+@pytest.mark.sweep
 def test_a_changed_helper_is_refused_until_it_changes_the_hash(site, wheel_external):
     checkout = copy_checkout(site.directory("changed") / "checkout")
 

@@ -110,6 +110,7 @@ def test_the_owner_learns_that_an_external_without_infiniband_was_passed_over(ai
 
 
 @pytest.mark.parametrize("route", ["vendor environment", "make install"])
+@pytest.mark.sweep_all_but("vendor environment")
 def test_a_ucx_in_the_store_does_not_displace_the_vendors(site, air_gapped, route):
     """The store's would allow a newer release, which the solver prefers."""
     spec, prefix = "py-ucx-py~rdma~thread_multiple", downloads.conda_ucx("1.9.0")

@@ -116,6 +116,7 @@ def test_module_names_its_ucx_and_sets_no_library_path(newest):
     assert "\nLD_LIBRARY_PATH=" not in variables and "\nUCX_" not in variables
 
 
+@pytest.mark.sweep
 def test_shm_is_for_the_binding_alone(site, wheel_external, newest):
     if site.newest < "0.44":
         pytest.skip("Spack 0.23 has no nvidia-ml-py 12")
@@ -126,6 +127,7 @@ def test_shm_is_for_the_binding_alone(site, wheel_external, newest):
     assert "\nUCX_" not in in_module_shell("lmod", environment, "env").stdout
 
 
+@pytest.mark.sweep
 def test_ucx_in_a_directory_that_the_wrapper_treats_as_the_systems(site):
     """As /usr/lib64 is on Red Hat. This one has no ucx_info, either."""
     wheel = downloads.wheel_ucx(NEW)

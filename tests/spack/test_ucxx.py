@@ -224,6 +224,7 @@ def stack(site):
     return consumer
 
 
+@pytest.mark.sweep
 def test_dask_works_for_an_ordinary_user_after_an_air_gap_and_a_build_cache(stack):
     result = in_module_shell("lmod", stack, "ucx-py-check dask --json", wheels_decoys())
     report, ucx = json.loads(result.stdout), downloads.conda_ucx("1.22.0")

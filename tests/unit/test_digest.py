@@ -9,7 +9,7 @@ import ucx_dask
 import ucx_tools
 from support.commands import CHECKOUT, HELPER, run
 from support.spack_site import copy_checkout
-from ucx_recipe import digest, ship
+from ucx_recipe import InstallError, digest, ship
 
 
 def digests_in(checkout):
@@ -20,6 +20,11 @@ def digests_in(checkout):
 
 def test_the_recipes_hold_the_digest_of_the_helper():
     assert set(digests_in(CHECKOUT)) == {digest.compute()}, "make digest"
+
+
+def test_a_recipe_with_another_digest_is_refused():
+    with pytest.raises(InstallError, match="make digest"):
+        digest.verify("0" * 64)
 
 
 def test_make_digest_rewrites_every_recipe(tmp_path):

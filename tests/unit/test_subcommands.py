@@ -39,6 +39,7 @@ DASK_FAULTS = {
     "dask workers fail: Dask's workers loaded .* from /other, unlike": replace(
         OWN, workers=[WORKER, replace(WORKER, libraries=["/other/libucp.so.0"])]
     ),
+    "dask job warn: .* Dask was not tried over UCX": Dask(STACK, tcp_job=JOB),
     "dask gpu fail: GPU arrays went through the host: no cuda_ipc": replace(
         OWN, job=replace(JOB, gpu=GpuJob(1, detour="no cuda_ipc"))
     ),
@@ -58,7 +59,7 @@ DASK_FAULTS = {
 @pytest.mark.parametrize("pattern", DASK_FAULTS)
 def test_a_fault_of_a_cluster_raises_its_own_finding_and_no_other(pattern):
     (found,) = of_dask(DASK_FAULTS[pattern])
-    assert re.match(pattern, found), found
+    assert re.match(pattern, found, re.DOTALL), found
 
 
 def test_the_gpus_of_a_running_cluster_are_not_examined_and_so_do_not_pass():
