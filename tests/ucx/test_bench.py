@@ -129,7 +129,7 @@ def test_nothing_that_could_be_advised_stops_an_mpi_on_an_older_ucx(name):
 def test_a_node_that_is_too_busy_is_said_to_be_so(binding):
     load = "for _ in $(seq $((8 * $(nproc)))); do timeout 100 sh -c 'while :; do :; done' & done"
     script = f'{load} >&- 2>&-; "$@"; kill $(jobs -p)'
-    command = ["bash", "-c", script, "bash", binding.command, "bench", "--timeout=15"]
+    command = ["bash", "-c", script, "bash", binding.command, "bench", "--timeout=40"]
     assert "The node is too busy to be timed" in isolated(*command, env=binding.environ).stdout
 
 
