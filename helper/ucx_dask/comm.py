@@ -135,8 +135,10 @@ class Comm(TLS):  # type: ignore[misc]
                     self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
                 ),
             )
-        for size, detour in copies:
-            self._note_copy_to_host(min(size, max(map(nbytes, frames))), detour)
+        if copies:
+            largest = max(map(nbytes, frames))
+            for size, detour in copies:
+                self._note_copy_to_host(min(size, largest), detour)
         kind = OFFER
         if any(map(gpu.is_array, frames)):
             kind, frames = await self._with_gpu_frames_ready(frames)

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "31daab2a568aea855e3836e96cefa6363d067ad2860167c6a71ef4ec804faf3a"
+HELPER_DIGEST = "085207875c32e023a067173c563c0993b5079977882029fbb7c7e2bd9e5b4b22"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
