@@ -11,7 +11,7 @@ from distributed.comm.addressing import get_address_host
 from distributed.comm.tcp import TLSBackend, TLSConnector, TLSListener
 from distributed.utils import get_ip
 
-from . import gpu, keys
+from . import gpu, keys, tls_socket
 from .comm import Comm
 
 PREFIX = "tls+ucx://"
@@ -24,6 +24,7 @@ gpu.register()
 def _with_key(arguments: Dict[str, Any], server: bool) -> Dict[str, Any]:
     """A user's own Security wins."""
     context = arguments.get("ssl_context") or keys.context(keys.path(), server)
+    context.sslsocket_class = tls_socket.Socket
     return {**arguments, "ssl_context": context}
 
 

@@ -14,13 +14,13 @@ def scenario(request, dask_backend, tmp_path):
     """
 
     def run(name, *arguments, on="ucxx", dask=downloads.NEWER_DASK, noisy=False, **environ):
-        paths = environ.pop("paths", [])
+        paths, python = environ.pop("paths", []), environ.pop("python", sys.executable)
         site = downloads.ucxx_site() if on == "ucxx" else request.getfixturevalue(on).site_dir
         file, function = name.split(".")
-        env = dask_stack.environment(site, dask_backend, tmp_path, dask, **environ)
+        env = dask_stack.environment(site, dask_backend, tmp_path, dask, python, **environ)
         env["PYTHONPATH"] += "".join(f":{path}" for path in paths)
         script = Path(__file__).with_name(f"{file}_scenarios.py")
-        result = isolated(sys.executable, script, function, *arguments, env=env, cwd=tmp_path)
+        result = isolated(python, script, function, *arguments, env=env, cwd=tmp_path)
         assert noisy or result.output == ""
         return result.output
 

@@ -19,7 +19,9 @@ def install_backend(directory):
     return directory
 
 
-def environment(binding_site, backend_site, home, version=downloads.NEWER_DASK, **more):
-    paths = [binding_site, backend_site, downloads.dask_site(version)]
+def environment(
+    binding_site, backend_site, home, version=downloads.NEWER_DASK, python=sys.executable, **more
+):
+    paths = [binding_site, backend_site, downloads.dask_site(version, python)]
     environ = {**ACTIVE_ENV, "PYTHONPATH": ":".join(map(str, paths)), "HOME": home, "TMPDIR": home}
     return {name: str(value) for name, value in {**environ, **more}.items()}

@@ -92,8 +92,8 @@ def dask_prefix(version, python=sys.executable):
     return kept(name, lambda d: pip(*install, d, python=python))
 
 
-def dask_site(version):
-    (site_packages,) = dask_prefix(version).glob("lib*/python*/site-packages")
+def dask_site(version, python=sys.executable):
+    (site_packages,) = dask_prefix(version, python).glob("lib*/python*/site-packages")
     return site_packages
 
 

@@ -9,7 +9,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "085207875c32e023a067173c563c0993b5079977882029fbb7c7e2bd9e5b4b22"
+HELPER_DIGEST = "73161dbbfbe0bb5cd9c76de8d27c3ba184c83640f2b784c085eec2bb37b42ed4"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 

@@ -1,0 +1,24 @@
+"""One connection's error must not close another."""
+
+import pytest
+from support import downloads
+
+
+@pytest.fixture
+def on_new_openssl():
+    return {"python": downloads.conda_python_with_decoys() / "bin/python3", "dask": downloads.DASK}
+
+
+def test_an_error_that_other_code_left_in_openssl_closes_no_connection(scenario):
+    scenario("tls.an_error_that_was_left_closes_nothing")
+
+
+@pytest.mark.slow
+def test_peers_that_leave_take_no_worker_with_them(scenario, on_new_openssl):
+    scenario("tls.those_that_leave_take_nobody_with_them", noisy=True, **on_new_openssl)
+
+
+@pytest.mark.slow
+def test_a_connections_own_error_closes_it_and_keeps_its_cause(scenario, on_new_openssl):
+    for python in ({}, on_new_openssl):
+        scenario("tls.a_real_error_closes_and_keeps_its_cause", noisy=True, **python)
