@@ -10,12 +10,12 @@ import ssl
 from typing import Any, Callable
 
 _MUST_WAIT = (ssl.SSLWantReadError, ssl.SSLWantWriteError)
-_SPARE = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+_SPARE = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
 
 def _empty_the_queue() -> None:
     """Python does so for a new connection. Too slow to precede every call."""
-    _SPARE.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO())
+    _SPARE.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_side=True)
 
 
 def _own_outcome(call: Callable[..., Any], *arguments: Any) -> Any:

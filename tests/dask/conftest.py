@@ -15,7 +15,10 @@ def scenario(request, dask_backend, tmp_path):
 
     def run(name, *arguments, on="ucxx", dask=downloads.NEWER_DASK, noisy=False, **environ):
         paths, python = environ.pop("paths", []), environ.pop("python", sys.executable)
-        site = downloads.ucxx_site() if on == "ucxx" else request.getfixturevalue(on).site_dir
+        if on == "ucxx":
+            site = downloads.ucxx_site()
+        else:
+            site = on and request.getfixturevalue(on).site_dir
         file, function = name.split(".")
         env = dask_stack.environment(site, dask_backend, tmp_path, dask, python, **environ)
         env["PYTHONPATH"] += "".join(f":{path}" for path in paths)

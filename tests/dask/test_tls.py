@@ -6,7 +6,8 @@ from support import downloads
 
 @pytest.fixture
 def on_new_openssl():
-    return {"python": downloads.conda_python_with_decoys() / "bin/python3", "dask": downloads.DASK}
+    """As Spack builds Python by default. Debian's OpenSSL leaves no error behind."""
+    return {"python": downloads.conda("python=3.14") / "bin/python3", "on": None}
 
 
 def test_an_error_that_other_code_left_in_openssl_closes_no_connection(scenario):
@@ -15,7 +16,8 @@ def test_an_error_that_other_code_left_in_openssl_closes_no_connection(scenario)
 
 @pytest.mark.slow
 def test_peers_that_leave_take_no_worker_with_them(scenario, on_new_openssl):
-    scenario("tls.those_that_leave_take_nobody_with_them", noisy=True, **on_new_openssl)
+    output = scenario("tls.those_that_leave_take_nobody_with_them", noisy=True, **on_new_openssl)
+    assert "Traceback" not in output
 
 
 @pytest.mark.slow

@@ -22,6 +22,6 @@ def install_backend(directory):
 def environment(
     binding_site, backend_site, home, version=downloads.NEWER_DASK, python=sys.executable, **more
 ):
-    paths = [binding_site, backend_site, downloads.dask_site(version, python)]
+    paths = filter(None, [binding_site, backend_site, downloads.dask_site(version, python)])
     environ = {**ACTIVE_ENV, "PYTHONPATH": ":".join(map(str, paths)), "HOME": home, "TMPDIR": home}
     return {name: str(value) for name, value in {**environ, **more}.items()}

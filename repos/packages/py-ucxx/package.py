@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "73161dbbfbe0bb5cd9c76de8d27c3ba184c83640f2b784c085eec2bb37b42ed4"
+HELPER_DIGEST = "3802c26098e3d60d2062e11aaa18ecc4bac1cf95d5b34b4ef8d6cca7c99e2b05"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
