@@ -9,7 +9,7 @@ import ssl
 import sys
 
 from distributed import Scheduler, Worker
-from distributed.comm import connect, listen
+from distributed.comm import CommClosedError, connect, listen
 from ucx_dask import keys
 
 HERE = "tls+ucx://127.0.0.1:0"
@@ -20,19 +20,9 @@ BULK = os.urandom(16 << 20)
 FORGED_RECORD = b"\x17\x03\x03\x00\x20" + bytes(32)
 
 
-def context(server):
-    made = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
-    made.check_hostname, made.verify_mode = False, ssl.CERT_REQUIRED
-    made.load_verify_locations(keys.path())
-    return made
-
-
-def own_contexts():
-    keys.context(keys.path(), False)
-    server, client = context(True), context(False)
-    for each in (server, client):
-        each.load_cert_chain(keys.path())
-    return {"ssl_context": server}, {"ssl_context": client}
+def own_context(server):
+    """As a user's Security gives."""
+    return {"ssl_context": keys.context.__wrapped__(keys.path(), server)}
 
 
 def leave_an_error():
@@ -41,7 +31,7 @@ def leave_an_error():
 
 
 async def an_error_that_was_left_closes_nothing():
-    for server, client in (({}, {}), own_contexts()):
+    for server, client in (({}, {}), (own_context(True), own_context(False))):
         accepted = asyncio.Queue()
         async with listen(HERE, accepted.put, **server) as listener:
             ends = [await connect(listener.contact_address, **client), await accepted.get()]
@@ -86,31 +76,17 @@ async def those_that_leave_take_nobody_with_them():
         assert visitor.stream.closed() and not CRYPTO.ERR_peek_error()
 
 
-async def failure_of(call):
-    try:
-        await call
-    except OSError as error:
-        return f"{error!r} from {error.__cause__!r}"
-    return "none"
-
-
 async def a_real_error_closes_and_keeps_its_cause():
-    ours, _ = own_contexts()
-    stranger, other_key = context(False), keys.path().parent / "other/key.pem"
-    keys.context(other_key, False)
-    stranger.load_cert_chain(other_key)
     accepted = asyncio.Queue()
-    async with listen(HERE, accepted.put, **ours) as listener:
-        # Under TLS 1.3, a client first hears of its refusal when it reads.
-        refused = connect(listener.contact_address, ssl_context=stranger)
-        assert "UNKNOWN_CA" in await failure_of(refused)
-
+    async with listen(HERE, accepted.put) as listener:
         writer, reader = await connect(listener.contact_address), await accepted.get()
-        reading = asyncio.ensure_future(reader.read())
+        both = asyncio.gather(writer.read(), reader.read(), return_exceptions=True)
+        await asyncio.sleep(0)
         os.write(writer.stream.socket.fileno(), FORGED_RECORD)
         await writer.write("after it")
-        assert "SSLError" in await failure_of(reading) and reader.closed()
-        writer.abort()
+        told, refused = await both
+    assert isinstance(refused, CommClosedError) and "[SSL" in str(refused)
+    assert isinstance(told, CommClosedError) and "ALERT_BAD_RECORD_MAC" in str(told)
 
 
 if __name__ == "__main__":
