@@ -14,27 +14,34 @@ _SPARE = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
 
 def _empty_the_queue() -> None:
-    """Python does so for a new connection. Too slow to precede every call."""
+    """Python empties it when it creates a connection. That is too slow to precede every call."""
     _SPARE.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_side=True)
 
 
-def _own_outcome(call: Callable[..., Any], *arguments: Any) -> Any:
-    """On an empty queue, only a connection that has really failed fails again."""
+def _again(call: Callable[..., Any], *arguments: Any) -> Any:
+    """On an empty queue, only a connection that has really failed or ended gives nothing."""
+    _empty_the_queue()
     try:
         return call(*arguments)
     except _MUST_WAIT:
         raise
     except OSError:
         _empty_the_queue()
-        try:
-            if outcome := call(*arguments):
-                return outcome
-        except _MUST_WAIT:
-            raise
-        except OSError:
-            _empty_the_queue()
-        # The first error, since OpenSSL tells a cause once.
+        return None
+
+
+def _own_outcome(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        outcome = call(*arguments)
+    except _MUST_WAIT:
         raise
+    except OSError:
+        if outcome := _again(call, *arguments):
+            return outcome
+        # Only the first error can hold the cause, which OpenSSL tells once.
+        raise
+    # Python turns one error, a sudden end, into an empty read.
+    return outcome or _again(call, *arguments) or outcome
 
 
 class Socket(ssl.SSLSocket):

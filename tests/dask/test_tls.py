@@ -6,12 +6,17 @@ from support import downloads
 
 @pytest.fixture
 def on_new_openssl():
-    """As Spack builds Python by default. Debian's OpenSSL leaves no error behind."""
+    """Spack 1.1 builds Python 3.14 on OpenSSL 3.6. On Debian 12's 3.0, no peer leaves an error."""
     return {"python": downloads.conda("python=3.14") / "bin/python3", "on": None}
 
 
 def test_an_error_that_other_code_left_in_openssl_closes_no_connection(scenario):
-    scenario("tls.an_error_that_was_left_closes_nothing")
+    scenario("tls.an_error_that_was_left_closes_nothing", "a_missing_file")
+
+
+@pytest.mark.slow
+def test_another_connections_end_is_not_taken_for_ones_own(scenario, on_new_openssl):
+    scenario("tls.an_error_that_was_left_closes_nothing", "a_sudden_end", **on_new_openssl)
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from ucx_dask import keys
 HERE = "tls+ucx://127.0.0.1:0"
 CRYPTO = ctypes.CDLL(_ssl.__file__)
 CRYPTO.ERR_peek_error.restype = ctypes.c_ulong
+LIB_SSL, UNEXPECTED_EOF_WHILE_READING = 20, 294
 # More than the kernel's buffers hold, so that the writer has to wait.
 BULK = os.urandom(16 << 20)
 FORGED_RECORD = b"\x17\x03\x03\x00\x20" + bytes(32)
@@ -25,12 +26,18 @@ def own_context(server):
     return {"ssl_context": keys.context.__wrapped__(keys.path(), server)}
 
 
-def leave_an_error():
-    """As any library that shares Python's OpenSSL may."""
+def a_missing_file():
     assert not CRYPTO.BIO_new_file(b"no such file", b"r") and CRYPTO.ERR_peek_error()
 
 
-async def an_error_that_was_left_closes_nothing():
+def a_sudden_end():
+    CRYPTO.ERR_new()
+    CRYPTO.ERR_set_error(LIB_SSL, UNEXPECTED_EOF_WHILE_READING, None)
+
+
+async def an_error_that_was_left_closes_nothing(error):
+    """Any library that shares Python's OpenSSL may leave one."""
+    leave_an_error = globals()[error]
     for server, client in (({}, {}), (own_context(True), own_context(False))):
         accepted = asyncio.Queue()
         async with listen(HERE, accepted.put, **server) as listener:
@@ -54,6 +61,8 @@ async def those_that_leave_take_nobody_with_them():
     assert ssl.OPENSSL_VERSION_INFO >= (3, 4)
     quiet = {"protocol": "tls+ucx", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     async with Scheduler(**quiet) as scheduler, Worker(scheduler.address, **quiet) as worker:
+        # Dask logs a traceback for one that is under way when the worker closes.
+        worker.periodic_callbacks["heartbeat"].stop()
         for count in range(20):
             visitor = await connect(scheduler.address)
             # The answer meets a closed socket, as when a nanny has registered.
@@ -72,7 +81,7 @@ async def those_that_leave_take_nobody_with_them():
         visitor = await connect(scheduler.address)
         socket.socket.shutdown(visitor.stream.socket, socket.SHUT_WR)
         await visitor.write("too late")
-        # A plain tls:// in this thread would take it for its own.
+        # A plain tls:// in this thread would take a leftover error for its own.
         assert visitor.stream.closed() and not CRYPTO.ERR_peek_error()
 
 
@@ -90,4 +99,4 @@ async def a_real_error_closes_and_keeps_its_cause():
 
 
 if __name__ == "__main__":
-    asyncio.run(asyncio.wait_for(globals()[sys.argv[1]](), 60))
+    asyncio.run(asyncio.wait_for(globals()[sys.argv[1]](*sys.argv[2:]), 60))

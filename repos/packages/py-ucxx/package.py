@@ -11,7 +11,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "3802c26098e3d60d2062e11aaa18ecc4bac1cf95d5b34b4ef8d6cca7c99e2b05"
+HELPER_DIGEST = "abb6ebba9b3b83e46a986ba8a1403efd5f7d990c9fdb5b109862208e6de559db"
 
 LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
 
