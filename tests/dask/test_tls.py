@@ -1,7 +1,10 @@
 """One connection's error must not close another."""
 
+import _ssl
+
 import pytest
 from support import downloads
+from support.commands import lacking
 
 
 @pytest.fixture
@@ -11,6 +14,8 @@ def on_new_openssl():
 
 
 def test_an_error_that_other_code_left_in_openssl_closes_no_connection(scenario):
+    if not hasattr(_ssl, "__file__"):
+        lacking("a Python whose ssl module is a shared library, to reach its OpenSSL")
     scenario("tls.an_error_that_was_left_closes_nothing", "a_missing_file")
 
 
