@@ -1,8 +1,10 @@
-"""Two Dask workers on one node: tls+ucx:// beside tcp:// and ucx://, in interleaved rounds."""
+"""Two Dask workers and their client: tls+ucx:// beside tcp://, in interleaved rounds."""
 
 import argparse
+import ctypes
 import json
 import os
+import socket
 import statistics
 import sys
 import tempfile
@@ -10,29 +12,58 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Dict, List
 
-PROTOCOLS = ("tcp", "ucx", "tls+ucx")
-REPEATS, IDLE_SECONDS = 5, 5.0
+PROTOCOLS = ("tcp", "tls+ucx")
+REPEATS, IDLE_SECONDS = 5, 10.0
+ARRAYS, SIZE = 8, 32 << 20
+# A task's calls that hold the GIL last this long.
+GIL_MICROSECONDS = 50_000
+
+Figures = Dict[str, float]
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def made(client: Any, workers: List[str], size: int) -> List[Any]:
+    import distributed
+    import numpy
+
+    arrays = [client.submit(numpy.ones, size, "u1", workers=[w], pure=False) for w in workers]
+    distributed.wait(arrays)
+    return arrays
+
+
+def moved(client: Any, arrays: List[Any], receivers: List[str], size: int) -> float:
+    def work() -> None:
+        sizes = [client.submit(len, a, workers=[w]) for a, w in zip(arrays, receivers)]
+        assert client.gather(sizes) == [size] * len(arrays)
+
+    return timed(work)
 
 
 def exchange(client: Any, count: int, size: int) -> float:
     """`count` arrays go each way."""
-    import distributed
+    pair = list(client.nthreads())
+    return moved(client, made(client, pair * count, size), pair[::-1] * count, size)
+
+
+def gather(client: Any, direct: bool) -> float:
+    arrays = made(client, list(client.nthreads()) * (ARRAYS // 2), SIZE)
+    return timed(lambda: client.gather(arrays, direct=direct))
+
+
+def scatter(client: Any) -> float:
     import numpy
 
-    pair = list(client.nthreads())
-    ends = [(pair[index % 2], pair[1 - index % 2]) for index in range(2 * count)]
-    arrays = [client.submit(numpy.ones, size, "u1", workers=[e[0]], pure=False) for e in ends]
-    distributed.wait(arrays)
-    start = time.perf_counter()
-    sizes = client.gather([client.submit(len, a, workers=[e[1]]) for a, e in zip(arrays, ends)])
-    assert sizes == [size] * len(ends)
-    return time.perf_counter() - start
+    arrays = [numpy.ones(SIZE, "u1") for _ in range(ARRAYS)]
+    return timed(lambda: client.scatter(arrays, hash=False))
 
 
 def small_tasks(client: Any) -> float:
-    start = time.perf_counter()
-    client.gather(client.map(abs, range(500), pure=False))
-    return time.perf_counter() - start
+    return timed(lambda: client.gather(client.map(abs, range(500), pure=False)))
 
 
 def rechunk(client: Any) -> float:
@@ -42,18 +73,41 @@ def rechunk(client: Any) -> float:
 
     rows = dask.array.random.default_rng().random((8192, 16384), chunks=(512, -1)).persist()
     distributed.wait(rows)
-    start = time.perf_counter()
-    columns = rows.rechunk((-1, 1024), method="tasks").persist()
-    distributed.wait(columns)
-    return time.perf_counter() - start
+    return timed(lambda: distributed.wait(rows.rechunk((-1, 1024), method="tasks").persist()))
+
+
+def keep_busy(holds_gil: bool) -> None:
+    """A task that runs until the worker's `is_busy` is unset."""
+    import distributed
+
+    worker: Any = distributed.get_worker()
+    worker.is_busy = True
+    while worker.is_busy:
+        if holds_gil:
+            # A PyDLL keeps the GIL during its calls.
+            ctypes.PyDLL(None).usleep(GIL_MICROSECONDS)
+
+
+def beside_busy_tasks(client: Any, holds_gil: bool, count: int) -> List[float]:
+    """Returns the time of each of `count` arrays, which go one by one between busy workers."""
+    sender, receiver = pair = list(client.nthreads())
+    arrays = made(client, [sender] * count, SIZE)
+    tasks = [client.submit(keep_busy, holds_gil, workers=[w], pure=False) for w in pair]
+    time.sleep(1)
+    times = [moved(client, [array], [receiver], SIZE) for array in arrays]
+    client.run(lambda dask_worker: setattr(dask_worker, "is_busy", False))
+    client.gather(tasks)
+    return times
 
 
 def idle_cores() -> float:
     import psutil
 
     def used() -> float:
+        """By the scheduler's own count, since that of `cpu_times` is only sampled."""
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        return float(sum(sum(process.cpu_times()[:2]) for process in processes))
+        threads = [file for p in processes for file in Path(f"/proc/{p.pid}").glob("task/*")]
+        return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
 
     before = used()
     time.sleep(IDLE_SECONDS)
@@ -66,32 +120,58 @@ def peak_mebibytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def measure(protocol: str) -> Dict[str, float]:
-    import distributed
+def median(client: Any, work: Callable[[], float], repeats: int = REPEATS) -> float:
+    times = []
+    for _ in range(1 + repeats):
+        times.append(work())
+        while any(client.has_what().values()):
+            time.sleep(0.05)
+    return statistics.median(times[1:])
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    cluster = distributed.LocalCluster(protocol=protocol, host="192.0.2.1", **options)
-    client = distributed.Client(cluster)
 
-    def median(work: Callable[[], float], repeats: int = REPEATS) -> float:
-        times = []
-        for _ in range(1 + repeats):
-            times.append(work())
-            while any(client.has_what().values()):
-                time.sleep(0.05)
-        return statistics.median(times[1:])
-
+def on_a_quiet_node(client: Any) -> Figures:
     return {
-        "8 arrays of 32 MiB each way, s": median(lambda: exchange(client, 8, 32 << 20)),
-        "32 arrays of 1 MiB each way, s": median(lambda: exchange(client, 32, 1 << 20)),
-        "500 small tasks, s": median(lambda: small_tasks(client), 3),
-        "an idle cluster, cores": idle_cores(),
-        "a rechunk of 1 GiB, s": median(lambda: rechunk(client), 3),
-        "a worker's peak memory, MiB": max(client.run(peak_mebibytes).values()),
+        "Worker to worker, s": median(client, lambda: exchange(client, ARRAYS, SIZE)),
+        "gather, s": median(client, lambda: gather(client, False)),
+        "gather with direct=True, s": median(client, lambda: gather(client, True)),
+        "scatter, s": median(client, lambda: scatter(client)),
+        "32 arrays of 1 MiB, s": median(client, lambda: exchange(client, 32, 1 << 20), 9),
+        "500 small tasks, s": median(client, lambda: small_tasks(client)),
+        "An idle cluster, cores": idle_cores(),
+        "A rechunk of 1 GiB, s": median(client, lambda: rechunk(client), 3),
+        "A worker's peak memory, MiB": max(client.run(peak_mebibytes).values()),
     }
 
 
-def in_own_cluster(protocol: str, directory: Path) -> Dict[str, float]:
+def on_busy_workers(client: Any) -> Figures:
+    first, *later = beside_busy_tasks(client, True, 1 + REPEATS)
+    in_python = beside_busy_tasks(client, False, 2 * REPEATS)
+    return {
+        "While tasks run pure Python, s": statistics.median(in_python),
+        "While tasks hold the GIL: the first, s": first,
+        "While tasks hold the GIL: the next, s": statistics.median(later),
+    }
+
+
+def between_nodes(client: Any) -> Figures:
+    work = "Between nodes with no RDMA, s"
+    return {work: median(client, lambda: exchange(client, ARRAYS, SIZE), 3)}
+
+
+# Each has a cluster of its own, with this many threads in a worker.
+PARTS = {"quiet": (on_a_quiet_node, 1), "busy": (on_busy_workers, 2), "nodes": (between_nodes, 1)}
+
+
+def measure(protocol: str, part: str) -> Figures:
+    import distributed
+
+    work, threads = PARTS[part]
+    options: Dict[str, Any] = {"n_workers": 2, "threads_per_worker": threads, "host": "192.0.2.1"}
+    cluster = distributed.LocalCluster(protocol=protocol, dashboard_address=None, **options)
+    return work(distributed.Client(cluster))
+
+
+def in_own_cluster(protocol: str, part: str, directory: Path) -> Figures:
     from support import dask_stack, downloads
     from support.commands import isolated
 
@@ -99,7 +179,7 @@ def in_own_cluster(protocol: str, directory: Path) -> Dict[str, float]:
     settings = {name: value for name, value in os.environ.items() if name.startswith("UCX_")}
     env = dask_stack.environment(sites, directory / "site", directory, **settings)
     result = directory / "result.json"
-    isolated(sys.executable, __file__, "--only", protocol, result, env=env, timeout=900)
+    isolated(sys.executable, __file__, "--only", protocol, part, result, env=env, timeout=900)
     return dict(json.loads(result.read_text()))
 
 
@@ -108,19 +188,21 @@ def plot(ratios: Dict[str, Dict[str, List[float]]], file: Path) -> None:
     from matplotlib.figure import Figure
 
     works = [work for work in ratios if work.endswith(", s")]
-    figure = Figure(figsize=(7, 3.2), layout="constrained")
-    axes, protocols = figure.subplots(), list(ratios[works[0]])
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes, (base, *protocols) = figure.subplots(), ratios[works[0]]
     for place, protocol in enumerate(protocols):
         rounds = [ratios[work][protocol] for work in works]
         middles = [statistics.median(each) for each in rounds]
         below = [middle - min(each) for middle, each in zip(middles, rounds)]
         above = [max(each) - middle for middle, each in zip(middles, rounds)]
-        rows = [row + (place - (len(protocols) - 1) / 2) / 4 for row in range(len(works))]
-        axes.barh(rows, middles, 1 / 4, xerr=[below, above], label=f"{protocol}://")
+        height = 0.7 / len(protocols)
+        rows = [row + (place - (len(protocols) - 1) / 2) * height for row in range(len(works))]
+        axes.barh(rows, middles, height, xerr=[below, above], label=f"{protocol}://")
+    axes.axvline(1, color="black", linewidth=1, linestyle="--", label=f"{base}://")
     axes.set_yticks(range(len(works)), [work.removesuffix(", s") for work in works])
-    axes.set_xlabel(f"Time as a multiple of {protocols[0]}://'s: median and range")
+    axes.set_xlabel(f"Time as a multiple of {base}://'s: median and range")
     axes.invert_yaxis()
-    figure.legend(loc="outside upper center", ncols=len(protocols), frameon=False)
+    figure.legend(loc="outside upper center", ncols=1 + len(protocols), frameon=False)
     figure.savefig(file)
 
 
@@ -128,21 +210,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--protocols", nargs="+", default=PROTOCOLS, help="the first is the base")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--plot", type=Path, help="the file of a picture")
-    parser.add_argument("--only", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--only", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
-        Path(options.only[1]).write_text(json.dumps(measure(options.only[0])))
+        protocol, part, file = options.only
+        Path(file).write_text(json.dumps(measure(protocol, part)))
         return
 
     from support import dask_stack
 
-    runs: Dict[str, List[Dict[str, float]]] = {protocol: [] for protocol in options.protocols}
+    runs: Dict[str, List[Figures]] = {protocol: [] for protocol in options.protocols}
     with tempfile.TemporaryDirectory() as directory:
         dask_stack.install_backend(Path(directory, "site"))
         for _ in range(options.rounds):
-            for protocol, found in runs.items():
-                found.append(in_own_cluster(protocol, Path(directory)))
+            for found in runs.values():
+                found.append({})
+            for part in options.parts:
+                for protocol, found in runs.items():
+                    found[-1].update(in_own_cluster(protocol, part, Path(directory)))
     base = runs[options.protocols[0]]
     ratios = {
         work: {p: [run[work] / other[work] for run, other in zip(runs[p], base)] for p in runs}
@@ -161,3 +248,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+elif "nodes" in sys.argv:
+    # A worker imports this file as it starts. Under a name of its own, it is on another node.
+    socket.gethostname = lambda: f"node{os.getpid()}"

@@ -3,4 +3,4 @@
 It runs in the binding's Python (3.8 or later), on its standard library alone.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -95,4 +95,4 @@ UCXX = Binding(
     dask_protocols=("ucx", "ucxx"),
 )
 # In the order of preference.
-BINDINGS = {binding.module: binding for binding in (UCX_PY, UCXX)}
+BINDINGS = {binding.module: binding for binding in (UCXX, UCX_PY)}

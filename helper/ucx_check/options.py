@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Dict, List, NamedTuple, Optional, Sequence, Union
 
-from . import __version__
-from .bindings import BINDINGS, UCX_PY, Binding
+from . import __version__, choice
+from .bindings import BINDINGS, Binding
 from .facts import rates, transports
 from .facts.link import CUDA, HOST, MEMORIES
 from .facts.run import Demands
@@ -51,11 +51,6 @@ def count(text: str) -> int:
     if not 0 < int(text) <= MOST_ROUNDS:
         raise argparse.ArgumentTypeError(f"give a number from 1 to {MOST_ROUNDS}")
     return int(text)
-
-
-def binding_name(text: str) -> str:
-    name = text.strip().lower()
-    return UCX_PY.module if re.fullmatch(r"(py-)?ucx[-_]?py", name) else name
 
 
 def transport_names(text: str) -> List[str]:
@@ -127,9 +122,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print the report as JSON")
     add(
         "--binding",
-        type=binding_name,
+        type=choice.module_name,
         choices=list(BINDINGS),
-        help="the binding to check (default: the loaded module's, or else an installed one)",
+        help="the binding to check (default: the loaded module's, or else UCXX)",
     )
     add(
         "--timeout",

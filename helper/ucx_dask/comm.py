@@ -1,343 +1,338 @@
-"""Dask's TLS comm, with large frames sent through a lane.
+"""Dask's TLS comm, which sends large frames through its peer's lane.
 
-After the handshake, the stream holds records. Each starts with PREFIX, and a message's goes on
-with the size of each frame, and then the small frames. The large ones follow a WHOLE record on the
-stream. Those of an OFFER come through UCX, and the stream then has a BEAT each second until SENT.
-The first OFFER of GPU memory is a GPU_TRIAL, whose last frame is a known one.
+The stream always has Dask's framing, and a message with only small frames is Dask's own. A message
+with large frames becomes a series of records, each a small message of Dask's:
+
+    INVITE      asks the other end to start UCX, if the two have no lane yet
+    OFFER       has the small frames, and the sizes of the large ones, which UCX now holds
+    BEAT        follows each second, to show that the sender still runs
+    SENT        says that UCX has delivered them all
+
+Until SENT nothing is believed, because a sender that has given up may have freed its frames. Any
+other message in its place withdraws the offer. So when a lane fails, the sender writes the same
+message again through TLS, and the comm lives on.
 """
 
 import asyncio
 import contextlib
+import enum
 import functools
-import itertools
-import math
-import struct
-import time
+import logging
+import pickle
 import weakref
-from typing import Any, Dict, Generator, List, Optional, Sequence, Tuple
+from typing import Any, Awaitable, Callable, Dict, Generator, List, Optional
 
-import dask.config
-from dask.utils import parse_timedelta
+from distributed import protocol
 from distributed.comm.core import CommClosedError
-from distributed.comm.tcp import TLS, convert_stream_closed_error, read_bytes_rw
+from distributed.comm.tcp import TLS, convert_stream_closed_error
 from distributed.comm.utils import from_frames, to_frames
-from distributed.protocol.utils import host_array
+from distributed.protocol.serialize import ToPickle
 from distributed.utils import ensure_memoryview, nbytes
 from tornado import gen
 from tornado.iostream import StreamClosedError
 
-from . import bytes_sent, gpu, negotiation
-from .lane import Lane, Transfer, warn_once_of_gpu
+from . import causes, dask_internals, engine, gpu, gpu_serializers, tls_socket
+from .causes import Cause, Kind, NoLane
+from .lane import Lane
+from .message import BEAT_SECONDS, LARGE_FRAME, Incoming, Outgoing, patience
+from .node import End
+from .peer import Peer
 
-# In Dask's handshake. Ends of different formats keep Dask's own framing.
-HANDSHAKE_KEY = "tls+ucx format 1"
-LARGE_FRAME = 64 << 10
-# The kind, the number of frames, and the bytes of the sizes and the small frames.
-PREFIX = struct.Struct("<IIQ")
-WHOLE, OFFER, BEAT, SENT, GPU_TRIAL = range(5)
-# In a frame's size.
-ON_GPU = 1 << 63
-# OpenSSL takes less than 2 GiB in one call.
-LONGEST_WRITE = 1 << 30
+logger = logging.getLogger("distributed.comm.ucx_dask")
+
+# The keys in Dask's handshake. To an end of another format, this one is Dask's plain TLS.
+HANDSHAKE_KEY, CONTROL_KEY = "tls+ucx format 2", "tls+ucx control"
+RECORD_KEY = "tls+ucx record"
 # Frames stay whole, so that an array lands in one allocation.
 NO_SHARDS = 1 << 62
-BEAT_SECONDS = 1.0
-# After an error of UCX's. If the stream ends meanwhile, the peer has gone, and the lane is fine.
-GRACE_SECONDS = 2.0
-SLOWEST_BYTES_PER_SECOND = 4 << 20
 
 
-def _patience(frames: Sequence[memoryview]) -> int:
-    """The beats after which a transfer is taken to hang."""
-    timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
-    seconds = timeout + sum(map(len, frames)) / SLOWEST_BYTES_PER_SECOND
-    return int(math.ceil(seconds / BEAT_SECONDS))
+class Record(enum.IntEnum):
+    INVITE = 0
+    # The answer of an end that cannot open the lane's control connection, with its cause.
+    DECLINE = 1
+    OFFER = 2
+    BEAT = 3
+    SENT = 4
+    # A message with frames for a GPU, all of which come through TLS.
+    WHOLE = 5
 
 
-def _on_stream_closed(reference: "weakref.ref[Comm]") -> None:
+class State(enum.Enum):
+    HANDSHAKE = "in Dask's handshake"
+    TLS_ONLY = "on TLS for good"
+    TLS = "on TLS until its next large frame"
+    UPGRADING = "waiting for a lane"
+    UCX = "sending large frames through UCX"
+    CLOSED = "closed"
+
+
+def _on_stream_closed(reference: "weakref.ref[Comm]", release: Callable[[], None]) -> None:
+    """Dask also closes the stream of a comm that the garbage collector has taken."""
     if comm := reference():
-        comm._end()
+        comm.abort()
+    release()
 
 
-def _close_if_never_taken(transfer: Transfer) -> None:
-    """Nothing else takes back a send, which would hold its frames as long as the lane lives."""
-    if not transfer.outcome.done():
-        closing = asyncio.get_running_loop().call_later(GRACE_SECONDS, transfer.lane.close)
-        transfer.outcome.add_done_callback(lambda _: closing.cancel())
-
-
-class Comm(TLS):  # type: ignore[misc]
+class Comm(TLS):
     stream: Any
 
-    def __init__(self, *arguments: Any, is_worker: bool, requires_encryption: bool) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        requires_encryption: bool,
+        is_control: bool = False,
+        dial: Optional[Callable[[], Awaitable[Any]]] = None,
+    ) -> None:
+        """`dial` opens a control connection to the same peer. An accepted comm has none."""
         super().__init__(*arguments)
-        # Only workers start UCX.
-        self._offer = negotiation.offer(requires_encryption) if is_worker else {}
-        self._greeted = self._framed = False
-        self._lane: Optional[Lane] = None
-        self._send_tag = self._receive_tag = 0
-        self._joins_workers = self._has_tried_gpu = False
-        self._gpu_obstacle: Optional[gpu.Detour] = None
-        self._loop = asyncio.get_running_loop()
-        self._ended: asyncio.Future[None] = self._loop.create_future()
+        self.state, self.is_control = State.HANDSHAKE, is_control
+        self.peer: Optional[Peer] = None
+        self._dial, self._engine = dial, engine.current()
+        self._ours = self._engine.describe(requires_encryption, self.deserialize)
+        self._joins_workers = False
+        self._socket = tls_socket.Socket(self.stream, self._engine.meter)
+        self._ended: asyncio.Future[None] = self._engine.loop.create_future()
         # The last of the messages that wait for UCX, or behind one that does.
         self._delivery: Optional[asyncio.Task[None]] = None
-        self._held = contextlib.ExitStack()
-        # Also if the comm is dropped without being closed.
-        weakref.finalize(self, self._held.close).atexit = False  # type: ignore[misc]
-        self.stream.set_close_callback(functools.partial(_on_stream_closed, weakref.ref(self)))
+        self._hold = self._engine.hold()
+        on_close = functools.partial(_on_stream_closed, weakref.ref(self), self._hold.release)
+        self.stream.set_close_callback(on_close)
+
+    def _enter(self, state: State) -> None:
+        if self.state not in (state, State.CLOSED):
+            logger.debug("%r is %s", self, state.value)
+            self.state = state
 
     def handshake_info(self) -> Dict[str, Any]:
-        self._greeted = True
-        return {**super().handshake_info(), HANDSHAKE_KEY: self._offer}
+        own = {HANDSHAKE_KEY: self._ours._asdict(), CONTROL_KEY: self.is_control}
+        return {**super().handshake_info(), **own}
 
-    async def _exchange(self, message: Any) -> Any:
-        await self.write({"say": message})
-        return (await super().read())["say"]
+    def handshake_configuration(  # type: ignore[override]
+        self, local: Dict[str, Any], remote: Dict[str, Any]
+    ) -> Dict[str, Any]:
+        """Dask calls this once both ends have spoken."""
+        self._ensure_open()
+        if HANDSHAKE_KEY in remote:
+            theirs = End(*map(remote[HANDSHAKE_KEY].get, End._fields))
+            self.is_control |= remote[CONTROL_KEY]
+            self._joins_workers = self._ours.is_worker and theirs.is_worker
+            self.peer = self._engine.peer(self._ours, theirs, is_dialer=bool(self._dial))
+        else:
+            self.peer = self._engine.plain_peer(self.peer_address)
+        self._socket.meter = self.peer.meter
+        if self.is_control:
+            # A lane must not keep its own engine open.
+            self._hold.release()
+        else:
+            self._hold.extend_to(self.peer)
+        self._enter(State.TLS_ONLY if self.is_control or self.peer.obstacle else State.TLS)
+        return super().handshake_configuration(local, remote)
 
-    async def _read_as_dask_does(self, deserializers: Any) -> Any:
-        message = await super().read(deserializers)
-        is_handshake, self._greeted = self._greeted, False
-        if is_handshake and isinstance(message, dict) and HANDSHAKE_KEY in message:
-            ours, theirs = self._offer, message[HANDSHAKE_KEY]
-            self._joins_workers = bool(ours and theirs)
-            if self._joins_workers and negotiation.should_work(ours, theirs):
-                route = await negotiation.route(
-                    self._exchange, (ours, theirs), self.peer_address, self._held
-                )
-                if route:
-                    self._lane, self._send_tag, self._receive_tag, self._gpu_obstacle = route
-                    route.lane.comms.add(self)
-            elif self._joins_workers:
-                self._gpu_obstacle = gpu.of_the_nodes("their nodes have no RDMA, or must encrypt")
-            self._framed = True
-        return message
+    async def upgrade(self) -> Lane:
+        """Returns the lane to the peer, opening it if need be, or raises NoLane with the cause."""
+        assert self.peer
+        if self.peer.obstacle:
+            raise NoLane(self.peer.obstacle)
+        try:
+            lane = await self.peer.open_lane(self._invite)
+        except NoLane:
+            self._enter(State.TLS)
+            raise
+        self._enter(State.UCX)
+        return lane
+
+    def _invite(self) -> None:
+        assert self.peer
+        self._enter(State.UPGRADING)
+        self._put_record(Record.INVITE)
+        self.peer.prepare_lane(self._dial, self._decline)
+
+    def _decline(self, cause: Cause) -> None:
+        with contextlib.suppress(CommClosedError):
+            self._put_record(Record.DECLINE, cause.encode())
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
-        if not self._framed:
+        if has_gpu := gpu_serializers.is_in_use():
+            gpu_serializers.stand_in_for_numba()
+        to_gpu = has_gpu and self._joins_workers and not serializers
+        self._ensure_open()
+        if self.state in (State.HANDSHAKE, State.TLS_ONLY) and not (to_gpu or self._delivery):
             written: int = await super().write(msg, serializers, on_error)
-            bytes_sent["tls"] += written
+            if self.peer and self.peer.obstacle and written >= LARGE_FRAME:
+                self.peer.note_fallback(written, self.peer.obstacle)
             return written
-        self._ensure_open()
-        with gpu.pickling(self._joins_workers) as copies:
-            frames = await to_frames(
-                msg,
-                allow_offload=self.allow_offload,
-                serializers=serializers or (gpu.SERIALIZERS if self._joins_workers else None),
-                on_error=on_error,
-                context={
-                    "sender": self.local_info,
-                    "recipient": self.remote_info,
-                    **self.handshake_options,
-                },
-                # Dask compresses a shard at a time.
-                frame_split_size=(
-                    self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
-                ),
-            )
-        if copies:
-            largest = max(map(nbytes, frames))
-            for size, detour in copies:
-                self._note_copy_to_host(min(size, largest), detour)
-        kind = OFFER
-        if any(map(gpu.is_array, frames)):
-            kind, frames = await self._with_gpu_frames_ready(frames)
-        self._ensure_open()
-        views = [frame if gpu.is_array(frame) else ensure_memoryview(frame) for frame in frames]
-        is_queued = self._delivery and not self._delivery.done()
-        if is_queued or (self._lane and any(len(view) >= LARGE_FRAME for view in views)):
-            # A write must not wait for the reader.
-            self._delivery = self._loop.create_task(self._deliver(kind, views, self._delivery))
+
+        options = {
+            "serializers": gpu_serializers.FAMILIES if to_gpu else serializers,
+            "on_error": on_error,
+            "context": {
+                "sender": self.local_info,
+                "recipient": self.remote_info,
+                **self.handshake_options,
+            },
+            # Dask compresses a shard at a time.
+            "frame_split_size": (
+                self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
+            ),
+        }
+        if to_gpu and gpu_serializers.has_payload(msg):
+            # A serializer may wait for the GPU, however small the message is.
+            frames = await asyncio.to_thread(protocol.dumps, msg, **options)
         else:
-            self._put_message(WHOLE, views)
-        return sum(map(len, views))
-
-    def _note_copy_to_host(self, size: int, detour: gpu.Detour) -> None:
-        # With neither, the lane has failed, which has its own warning.
-        if size >= LARGE_FRAME and (self._lane or self._gpu_obstacle):
-            warn_once_of_gpu(self.peer_address, self._gpu_obstacle or detour)
-
-    async def _with_gpu_frames_ready(self, frames: List[Any]) -> Tuple[int, List[Any]]:
-        def ready(frame: Any) -> Any:
-            if not gpu.is_array(frame):
-                return frame
-            return gpu.outgoing(frame, directly and frame.nbytes >= LARGE_FRAME)
-
-        directly = bool(self._lane) and not self._gpu_obstacle
-        prepared = await asyncio.to_thread(lambda: list(map(ready, frames)))
-        for before, after in zip(frames, prepared):
-            if gpu.is_array(before) and not gpu.is_array(after):
-                self._note_copy_to_host(len(after), gpu.ON_ANOTHER_GPU)
-        if not any(map(gpu.is_array, prepared)):
-            return OFFER, prepared
-        gpu.make_context_current()
-        if self._has_tried_gpu:
-            return OFFER, prepared
-        self._has_tried_gpu = True
-        return GPU_TRIAL, [*prepared, await asyncio.to_thread(gpu.probe)]
+            frames = await to_frames(msg, allow_offload=self.allow_offload, **options)
+        self._ensure_open()
+        sizes = list(map(nbytes, frames))
+        is_queued = self._delivery and not self._delivery.done()
+        if is_queued or max(sizes) >= LARGE_FRAME or (to_gpu and any(map(gpu.is_frame, frames))):
+            # A write must not wait for the reader.
+            self._delivery = self._engine.loop.create_task(self._deliver(frames, self._delivery))
+        else:
+            self._put(frames)
+        return sum(sizes)
 
     def _ensure_open(self) -> None:
         if self.stream is None or self._closed:
             raise CommClosedError(f"{self!r} is closed")
 
-    def _put(self, *parts: Any) -> None:
+    def _put(self, frames: List[Any]) -> None:
         if self.stream is None:
             raise CommClosedError(f"{self!r} is closed")
         try:
-            for part in parts:
-                for start in range(0, len(part), LONGEST_WRITE):
-                    self.stream.write(part[start : start + LONGEST_WRITE])
-                bytes_sent["tls"] += len(part)
+            dask_internals.write_frames(self.stream, frames)
         except BaseException as error:
-            # Half a record may have gone.
+            # Half a message may have gone.
             self.abort()
             if isinstance(error, StreamClosedError):
                 convert_stream_closed_error(self, error)
             raise
 
-    def _put_message(self, kind: int, views: Sequence[memoryview]) -> None:
-        marked = (len(view) | ON_GPU * gpu.is_array(view) for view in views)
-        sizes = struct.pack(f"<{len(views)}Q", *marked)
-        small = [view for view in views if len(view) < LARGE_FRAME]
-        prefix = PREFIX.pack(kind, len(views), len(sizes) + sum(map(len, small)))
-        large = [view for view in views if len(view) >= LARGE_FRAME] if kind == WHOLE else []
-        self._put(memoryview(b"".join([prefix, sizes, *small])), *large)
+    def put(self, message: Any) -> None:
+        """Writes a message of plain values at once, ahead of any that waits for UCX."""
+        self._put(protocol.dumps(message))
 
-    async def _deliver(self, kind: int, views: List[Any], earlier: Optional[Any]) -> None:
+    def _put_record(self, record: Record, content: Any = None) -> None:
+        self.put({RECORD_KEY: (record.value, content)})
+
+    async def _deliver(self, frames: List[Any], earlier: "Optional[asyncio.Task[None]]") -> None:
         if earlier and not earlier.done():
             await asyncio.wait([earlier])
-        large = [view for view in views if len(view) >= LARGE_FRAME]
-        # The next read or write reports it.
-        with contextlib.suppress(CommClosedError), contextlib.ExitStack() as afterwards:
-            if not (large and self._lane and self._lane.is_open) or self._ended.done():
-                if any(map(gpu.is_array, large)):
-                    return self.abort()
-                return self._put_message(WHOLE, views)
-            transfer = self._watched(self._lane.send(large, self._send_tag))
-            self._send_tag += len(large)
-            afterwards.callback(_close_if_never_taken, transfer)
-            self._put_message(kind, views)
-            # Longer than the reader's, which can tell a lane that hangs from a peer that does.
-            for _ in range(2 * _patience(large)):
-                await self._wait(transfer, BEAT_SECONDS)
-                if transfer.outcome.done() and transfer.outcome.result() is None:
-                    bytes_sent["ucx"] += sum(map(len, large))
-                    gpu.bytes_sent += sum(map(len, filter(gpu.is_array, large)))
-                    return self._put(PREFIX.pack(SENT, 0, 0))
-                self._put(PREFIX.pack(BEAT, 0, 0))
+        try:
+            if self.state is not State.CLOSED:
+                await self._send(frames)
+        except CommClosedError:
+            pass  # The next read or write reports it.
+        except Exception:
+            logger.exception("%r cannot send a message", self)
             self.abort()
 
-    async def _wait(self, transfer: Transfer, seconds: float) -> None:
-        """Until it has moved, or the comm has ended."""
-        awaited: List[asyncio.Future[Any]] = [self._ended]
-        if not (transfer.outcome.done() and transfer.outcome.result()):
-            awaited.append(transfer.outcome)
-        await asyncio.wait(awaited, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    async def _send(self, frames: List[Any]) -> None:
+        assert self.peer
+        frames = [frame if gpu.is_frame(frame) else ensure_memoryview(frame) for frame in frames]
+        large_bytes = sum(size for size in map(nbytes, frames) if size >= LARGE_FRAME)
+        cause = causes.SMALL_FRAMES
+        if large_bytes:
+            try:
+                return await self._send_through(await self.upgrade(), frames)
+            except NoLane as error:
+                cause = error.cause
+                self.peer.note_fallback(large_bytes, cause)
+        message = await Outgoing.of(frames, gpu_obstacle=cause)
+        if message.libraries:
+            buffers = list(map(pickle.PickleBuffer, message.frames))
+            self._put_record(Record.WHOLE, ToPickle((buffers, message.libraries)))
+        else:
+            self._put(message.frames)
+        self.peer.note_gpu_fallbacks(message.gpu_fallbacks)
 
-    def _watched(self, transfer: Transfer) -> Transfer:
-        def on_outcome(outcome: "asyncio.Future[Optional[str]]") -> None:
-            if cause := outcome.result():
-                self._loop.call_later(GRACE_SECONDS, self._blame_lane, cause)
+    async def _send_through(self, lane: Lane, frames: List[Any]) -> None:
+        try:
+            await self._offer(lane, await Outgoing.of(frames, lane.gpu_obstacle))
+        except NoLane as error:
+            if error.cause.kind is not Kind.GPU_MEMORY:
+                raise
+            # The receiver has no GPU memory that UCX could write to.
+            await self._offer(lane, await Outgoing.of(frames, error.cause))
 
-        transfer.outcome.add_done_callback(on_outcome)
-        return transfer
-
-    def _blame_lane(self, cause: str) -> None:
-        """Dask then connects again, and gets TLS."""
-        if self._lane and not self._ended.done():
-            self._lane.fail(self.peer_address, f"a transfer failed: {cause}")
-            self.abort()
+    async def _offer(self, lane: Lane, message: Outgoing) -> None:
+        assert self.peer
+        number, transfer = lane.send(message.large_frames)
+        try:
+            self._put_record(Record.OFFER, message.offer(lane.number, number))
+            # Longer than the reader's patience, since only the reader can tell that UCX hangs.
+            for _ in range(2 * patience(message.large_frames)):
+                awaited: List[asyncio.Future[Any]] = [transfer.outcome, self._ended]
+                await asyncio.wait(awaited, timeout=BEAT_SECONDS, return_when="FIRST_COMPLETED")
+                if transfer.outcome.done():
+                    transfer.check()
+                    break
+                self._put_record(Record.BEAT)
+            else:
+                raise NoLane(causes.PEER_IS_LATE)
+        except BaseException:
+            lane.abandon(number, transfer)
+            raise
+        self._put_record(Record.SENT)
+        self.peer.note_sent(message)
 
     async def read(self, deserializers: Any = None) -> Any:
-        if self.stream is None:
-            raise CommClosedError(f"{self!r} is closed")
+        incoming: Optional[Incoming] = None
+        while True:
+            message = await super().read(deserializers)
+            if type(message) is not dict or RECORD_KEY not in message:
+                return message
+            assert self.peer
+            record, content = message[RECORD_KEY]
+            try:
+                if record == Record.INVITE:
+                    self.peer.prepare_lane(self._dial, self._decline)
+                elif record == Record.DECLINE:
+                    self.peer.settle(Cause.decode(content))
+                elif record == Record.OFFER:
+                    incoming = await Incoming.accept(content, self.peer.lane)
+                elif record == Record.BEAT:
+                    if incoming:
+                        incoming.count_beat()
+                elif record == Record.SENT:
+                    frames, libraries = await self._arrived(incoming)
+                    break
+                else:
+                    frames, libraries = content
+                    break
+            except BaseException:
+                # What follows on the stream is the rest of a message.
+                self.abort()
+                raise
+        if libraries:
+            return await asyncio.to_thread(gpu_serializers.load, frames, libraries, deserializers)
+        return await from_frames(frames, self.deserialize, deserializers, self.allow_offload)
+
+    async def _arrived(self, incoming: Optional[Incoming]) -> "tuple[List[Any], Dict[int, str]]":
+        assert self.peer
         try:
-            if not self._framed:
-                return await self._read_as_dask_does(deserializers)
-            frames = await self._read_frames(self.stream)
-        except BaseException as error:
-            # What follows on the stream is the rest of a record.
-            self.abort()
-            if isinstance(error, StreamClosedError):
-                convert_stream_closed_error(self, error)
-            if isinstance(error, OSError) and not isinstance(error, CommClosedError):
-                raise CommClosedError(f"in {self!r}: {error}") from error
-            raise
-        try:
-            return await from_frames(
-                frames,
-                deserialize=self.deserialize,
-                deserializers=deserializers,
-                allow_offload=self.allow_offload,
-            )
-        except EOFError:
-            self.abort()
-            raise CommClosedError("a message was cut short") from None
+            if not incoming:
+                raise NoLane(causes.LANE_CLOSED)
+            await incoming.wait()
+        except NoLane as error:
+            # The sender has seen no error, and will not send the message again.
+            raise CommClosedError(f"in {self!r}: UCX: {error}") from None
+        self.peer.meter.received["ucx"] += incoming.large_bytes
+        return incoming.frames, incoming.libraries
 
-    async def _read_frames(self, stream: Any) -> List[Any]:
-        kind, count, length = await self._read_prefix(stream)
-        body = await read_bytes_rw(stream, length)
-        frames: List[Any] = []
-        start = 8 * count
-        sizes = struct.unpack_from(f"<{count}Q", body)
-        for size in sizes:
-            if size < LARGE_FRAME:
-                # A copy, which is aligned and keeps no other frame alive.
-                frames.append(bytearray(body[start : start + size]))
-                start += size
-            elif kind == WHOLE:
-                frames.append(await read_bytes_rw(stream, size))
-            elif size & ON_GPU:
-                frames.append(await asyncio.to_thread(gpu.incoming, size - ON_GPU))
-            else:
-                frames.append(host_array(size))
-        if max(sizes) & ON_GPU:
-            gpu.make_context_current()
-        if kind != WHOLE:
-            await self._receive(stream, [frame for frame in frames if len(frame) >= LARGE_FRAME])
-        if kind == GPU_TRIAL and not await asyncio.to_thread(gpu.is_probe, frames.pop()):
-            self._blame_lane("a test message in GPU memory arrived changed")
-            raise CommClosedError(f"in {self!r}: UCX changed GPU memory")
-        return frames
-
-    @staticmethod
-    async def _read_prefix(stream: Any) -> Tuple[int, ...]:
-        return PREFIX.unpack(await stream.read_bytes(PREFIX.size))
-
-    async def _receive(self, stream: Any, buffers: List[memoryview]) -> None:
-        """Until SENT nothing is believed: a sender that has given up may have freed its frames."""
-        assert self._lane
-        transfer = self._watched(self._lane.receive(buffers, self._receive_tag))
-        self._receive_tag += len(buffers)
-        beats, counted_at = itertools.count(1), time.monotonic()
-        while (await self._read_prefix(stream))[0] == BEAT:
-            # Only while both ends run. Beats pile up before one that is busy or stopped.
-            if time.monotonic() - counted_at > BEAT_SECONDS / 2:
-                counted_at = time.monotonic()
-                if next(beats) >= _patience(buffers):
-                    self._blame_lane("it hangs, though both workers run")
-        if not transfer.outcome.done():
-            await asyncio.wait([transfer.outcome], timeout=_patience(buffers) * BEAT_SECONDS)
-        cause = transfer.outcome.result() if transfer.outcome.done() else "its end did not arrive"
-        if cause:
-            self._blame_lane(cause)
-            raise CommClosedError(f"in {self!r}: UCX: {cause}")
-
-    def _end(self) -> None:
-        self._closed = True
-        if not self._ended.done() and not self._loop.is_closed():
-            self._ended.set_result(None)
-        self._held.close()
-
-    @gen.coroutine  # type: ignore[misc]
+    @gen.coroutine
     def close(self) -> Generator[Any, Any, None]:
-        """It starts without being awaited, as Dask's own does."""
+        """Sends what has been written, and then closes. It starts without being awaited."""
         self._closed = True
         if self._delivery and not self._delivery.done():
-            yield self._delivery
+            yield asyncio.ensure_future(
+                asyncio.wait([self._delivery, self._ended], return_when="FIRST_COMPLETED")
+            )
         yield super().close()
-        self._end()
+        self.abort()
 
     def abort(self) -> None:
         super().abort()
-        self._end()
+        self._enter(State.CLOSED)
+        if not self._ended.done() and not self._engine.loop.is_closed():
+            self._ended.set_result(None)
+        self._hold.release()

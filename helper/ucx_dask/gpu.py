@@ -1,250 +1,125 @@
-"""CuPy's arrays between workers. Dask's own serializers for them need numba.
+"""Frames that lie on a GPU: which go there directly, and the one copy for those that cannot.
 
-The frame of an array is the array itself, until the comm asks for `outgoing`. What may wait for a
-GPU is meant for a thread, since a kernel can outlast a heartbeat.
+UCX moves only plain memory directly, by CUDA IPC or GPUDirect RDMA. Anything else it would cut
+into pieces of 8 KiB, so we copy that to the host ourselves. All of this runs in a thread.
 """
 
-import contextlib
-import contextvars
-import copyreg
-import functools
 import importlib
 import importlib.util
-import pickle
-import sys
-from typing import (
-    Any,
-    Collection,
-    Dict,
-    Iterator,
-    List,
-    NamedTuple,
-    NoReturn,
-    Optional,
-    Sequence,
-    Tuple,
-)
+from collections import Counter
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-from distributed.protocol import dask_serialize, register_serialization_family
 from distributed.protocol.utils import host_array
 
-FAMILY = "tls+ucx cupy"
-SERIALIZERS = (FAMILY, "dask", "pickle")
-# The first that the worker sees. Before 1.19, UCX serves one GPU in a process.
-OWN_DEVICE = 0
-PROBE = bytes(range(256)) * 256
+from . import cuda
+from .causes import Cause, Kind, NoLane
+from .cuda import OWN_DEVICE, DeviceMemory
 
-# Of `traffic()["ucx"]`, what left straight from GPU memory.
-bytes_sent = 0
-
-Header = Dict[str, Any]
-
-
-class Detour(NamedTuple):
-    """Why GPU memory goes through the host."""
-
-    cause: str
-    remedy: str
-
-
-ON_ANOTHER_GPU = Detour(
-    "they are not on their worker's first GPU", "Start a worker for each GPU, as dask-cuda does."
+ON_ANOTHER_GPU = Cause(
+    Kind.GPU_MEMORY,
+    "they are not on their worker's first GPU",
+    "Start a worker for each GPU, as dask-cuda and `ucx-dask run` do.",
 )
-PICKLED = Detour(
-    "they are inside an object that Dask pickles",
-    "Return them from their tasks bare, or directly in a list, tuple or dict.",
+NOT_PLAIN = Cause(
+    Kind.GPU_MEMORY,
+    "a worker allocates managed memory, or from an async pool, which UCX cannot move directly",
+    "Use CuPy's default pool, or rmm's plain one.",
 )
-NOT_CUPYS = Detour("they are cuDF's or rmm's", "Only CuPy's arrays can go from GPU to GPU.")
-
-# While a message for a worker is serialized: at most how many bytes go to the host, and why.
-Copies = List[Tuple[int, Detour]]
-_copies: contextvars.ContextVar[Optional[Copies]] = contextvars.ContextVar("copies", default=None)
 
 
-def _cupy() -> Any:
-    return importlib.import_module("cupy")
+class Unplaced(NamedTuple):
+    """The bytes of a GPU frame, in a process that cannot put them on a GPU."""
 
+    data: memoryview
+    library: str
+    error: str
 
-def is_array(value: object) -> bool:
-    return type(value) is getattr(sys.modules.get("cupy"), "ndarray", None)
-
-
-@functools.lru_cache(maxsize=None)
-def has_cupy() -> bool:
-    return "cupy" in sys.modules or bool(importlib.util.find_spec("cupy"))
-
-
-def of_the_nodes(cause: str) -> Detour:
-    remedy = "Run `ucx-py-check --require-gpu` on the nodes. The workers' logs name them."
-    return Detour(cause, remedy)
-
-
-def obstacle(ours: Collection[str], theirs: Collection[str], same_node: bool) -> Optional[Detour]:
-    """Why UCX must not get GPU memory, given the transports of each end."""
-    # Without the first it takes it for the host's, and crashes. Without the second it crawls.
-    for needed in ["cuda_copy", *(["cuda_ipc"] if same_node else [])]:
-        if needed not in ours or needed not in theirs:
-            return of_the_nodes(
-                f"one of the workers has no GPU, no CuPy, or a UCX without {needed}"
-            )
-    return None
-
-
-class StrandedArray:
-    """A CuPy array on a worker that cannot hold it. Using it fails the task, with the cause.
-
-    Dask would retry a transfer that raises for ever, and may pass this copy on to other workers.
-    """
-
-    def __init__(self, layout: Header, data: Any, cause: str) -> None:
-        self.layout, self.data, self._cause = layout, memoryview(data), cause
-
-    def __repr__(self) -> str:
-        return (
-            f"A CuPy array has come to a process that cannot put it on a GPU ({self._cause}). "
-            "Run the task on a worker with a free GPU, or call .get() for a NumPy array."
-        )
-
-    def get(self) -> Any:
-        dtype, order = pickle.loads(self.layout["dtype"]), self.layout["order"]
-        numpy = importlib.import_module("numpy")
-        return numpy.ndarray(self.layout["shape"], dtype, self.data, order=order).copy(order)
-
-    def __sizeof__(self) -> int:
+    @property
+    def nbytes(self) -> int:
         return self.data.nbytes
 
-    def __reduce__(self) -> Tuple[Any, ...]:
-        return _loads, ({"layout": self.layout}, [bytearray(self.data)])
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(repr(self))
-
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(repr(self))
+def is_frame(frame: object) -> bool:
+    """Returns whether the frame lies on a GPU, or belongs on one."""
+    return type(frame) is Unplaced or hasattr(type(frame), "__cuda_array_interface__")
 
 
-for _name in "add sub mul matmul truediv floordiv mod pow and or xor".split():
-    setattr(StrandedArray, f"__{_name}__", StrandedArray._refuse)
-    setattr(StrandedArray, f"__r{_name}__", StrandedArray._refuse)
-for _name in (
-    "array array_ufunc array_function getitem len bool abs neg eq ne lt le gt ge"
-).split():
-    setattr(StrandedArray, f"__{_name}__", StrandedArray._refuse)
+def for_sending(
+    frames: List[Any], least_direct: int, obstacle: Optional[Cause]
+) -> Tuple[List[Any], Dict[int, str], "Counter[Cause]"]:
+    """Waits for the kernels that fill the GPU frames, and copies some of those to the host.
+
+    It returns the frames, the library of each GPU frame, and the large copies by their causes.
+    """
+    ready, libraries = list(frames), {}
+    fallbacks: Counter[Cause] = Counter()
+    copies: Dict[int, List[Tuple[int, int, int]]] = {}
+    for index, frame in enumerate(frames):
+        if type(frame) is Unplaced:
+            ready[index], libraries[index] = frame.data, frame.library
+        elif is_frame(frame):
+            libraries[index] = "cupy" if type(frame).__module__.startswith("cupy") else "rmm"
+            memory = DeviceMemory.of(frame)
+            ordinal, is_plain = memory.place() if memory.nbytes else (OWN_DEVICE, True)
+            cause = obstacle or (ON_ANOTHER_GPU if ordinal != OWN_DEVICE else None)
+            cause = cause or (None if is_plain else NOT_PLAIN)
+            on_that_gpu = copies.setdefault(ordinal, [])
+            if memory.nbytes >= least_direct and not cause:
+                ready[index] = memory
+                continue
+            ready[index] = host_array(memory.nbytes)
+            if memory.nbytes:
+                on_that_gpu.append((cuda.host_address(ready[index]), memory.pointer, memory.nbytes))
+            if memory.nbytes >= least_direct and cause:
+                fallbacks[cause] += memory.nbytes
+    for ordinal, on_that_gpu in copies.items():
+        cuda.copy(ordinal, on_that_gpu)
+    return ready, libraries, fallbacks
 
 
-def _dumps(value: Any) -> Tuple[Header, List[Any]]:
-    if type(value) is StrandedArray:
-        layout, frame = value.layout, value.data
-    elif is_array(value):
-        order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
-        layout = {"shape": value.shape, "dtype": pickle.dumps(value.dtype), "order": order}
-        frame = value
-    else:
-        copies = _copies.get()
-        if copies is not None and type(value).__module__.partition(".")[0] in ("cudf", "rmm"):
-            # Their sizes show only in their frames.
-            copies.append((sys.maxsize, NOT_CUPYS))
-        raise NotImplementedError
-    # This also keeps Dask from splitting the frame.
-    return {"layout": layout, "compression": (False,)}, [frame]
+def _allocate(size: int, library: str) -> Any:
+    """The library's own allocator is used, so that the user's pool and limits apply."""
+    if library == "rmm" and importlib.util.find_spec("rmm"):
+        return importlib.import_module("rmm").DeviceBuffer(size=size)
+    return importlib.import_module("cupy").ndarray((size,), "u1")
 
 
-def _uploaded(data: Any) -> Any:
-    cupy = _cupy()
-    flat = cupy.asarray(importlib.import_module("numpy").frombuffer(data, "u1"))
-    # A task may read it on another stream.
-    cupy.cuda.get_current_stream().synchronize()
-    return flat
+def place(frames: List[Any], libraries: Dict[int, str]) -> List[Any]:
+    """Puts the frames that `libraries` lists on the GPU, or raises NoLane.
 
-
-def _loads(header: Header, frames: Sequence[Any]) -> Any:
-    layout, (frame,) = header["layout"], frames
+    A frame that is only a size is yet to come through UCX, and gets memory that is ready for that.
+    """
+    placed, sources, copies = list(frames), [], []
     try:
-        flat = frame if is_array(frame) else _uploaded(frame)
+        for index, library in libraries.items():
+            frame = frames[index]
+            is_to_come = type(frame) is int
+            placed[index] = _allocate(frame if is_to_come else memoryview(frame).nbytes, library)
+            memory = DeviceMemory.of(placed[index])
+            if is_to_come and memory.place() != (OWN_DEVICE, True):
+                raise NoLane(NOT_PLAIN)
+            if memory.nbytes and not is_to_come:
+                sources.append(bytearray(frame) if memoryview(frame).readonly else frame)
+                copies.append((memory.pointer, cuda.host_address(sources[-1]), memory.nbytes))
+        # Even with no copy this waits, since a pool hands out memory that kernels still use.
+        cuda.copy(OWN_DEVICE, copies)
+    except NoLane:
+        raise
     except Exception as error:
-        return StrandedArray(layout, frame, f"{type(error).__name__}: {error}")
-    dtype = pickle.loads(layout["dtype"])
-    return _cupy().ndarray(tuple(layout["shape"]), dtype, flat.data, order=layout["order"])
+        # Without its figures, which would make each warning a new one.
+        text = f"a worker cannot put them on its GPU: {type(error).__name__}"
+        raise NoLane(Cause(Kind.GPU_MEMORY, text, "Give it a GPU with room.")) from error
+    return placed
 
 
-def outgoing(array: Any, directly: bool) -> Any:
-    """Its bytes as they are once every stream has finished: on the GPU, or else on the host."""
-    cupy = _cupy()
-    with array.device as device:
-        device.synchronize()
-        if not (array.flags.c_contiguous or array.flags.f_contiguous):
-            array = cupy.ascontiguousarray(array)
-            device.synchronize()
-        flat = cupy.ndarray((array.nbytes,), "u1", array.data)
-        return flat if directly and device.id == OWN_DEVICE else flat.get().data
-
-
-def _reduce(array: Any) -> Any:
-    """CuPy's own waits for one stream only, and raises where it is loaded without a GPU."""
-    if (copies := _copies.get()) is None:
-        array.device.synchronize()
-        return array.__reduce__()
-    copies.append((array.nbytes, PICKLED))
-    header, _ = _dumps(array)
-    return _loads, (header, [importlib.import_module("numpy").asarray(outgoing(array, False))])
-
-
-@contextlib.contextmanager
-def pickling(for_a_worker: bool) -> Iterator[Copies]:
-    """For arrays inside objects that Dask does not look into. Other pickles stay CuPy's own."""
-    if kind := getattr(sys.modules.get("cupy"), "ndarray", None):
-        copyreg.dispatch_table.setdefault(kind, _reduce)
-    copies: Copies = []
-    token = _copies.set(copies if for_a_worker else None)
+def placed_or_not(frames: List[Any], libraries: Dict[int, str]) -> List[Any]:
+    """Puts those GPU frames on the GPU that have come through the host, or marks them Unplaced."""
+    on_host = {index: name for index, name in libraries.items() if not is_frame(frames[index])}
     try:
-        yield copies
-    finally:
-        _copies.reset(token)
-
-
-def incoming(size: int) -> Any:
-    """A buffer on the GPU, or on the host if the GPU is full."""
-    try:
-        buffer = _cupy().ndarray((size,), "u1")
-        # CuPy's pool hands out memory that queued kernels still use, and UCX has its own stream.
-        buffer.device.synchronize()
-    except Exception:
-        return host_array(size)
-    return buffer
-
-
-def probe() -> Any:
-    return _uploaded(PROBE)
-
-
-def is_probe(frame: Any) -> bool:
-    return bytes(frame.get() if is_array(frame) else frame) == PROBE
-
-
-def make_context_current() -> None:
-    """For the thread that drives UCX. Without dask-cuda, only the tasks' threads have one."""
-    # A receiver that cannot have one has its buffers on the host.
-    with contextlib.suppress(Exception):
-        runtime = _cupy().cuda.runtime
-        runtime.setDevice(OWN_DEVICE)
-        # Before CUDA 12, only a call such as this binds it.
-        runtime.free(0)
-
-
-def _leave_to_pickle(_: object) -> NoReturn:
-    raise NotImplementedError
-
-
-def _register_for_the_host(library: str, type_name: str) -> None:
-    """For a client, and for spilling. Dask looks into a list only if it knows the items' type."""
-    dask_serialize.register(getattr(importlib.import_module(library), type_name), _leave_to_pickle)
-
-
-def register() -> None:
-    register_serialization_family(FAMILY, _dumps, _loads)
-    for package, *kind in [
-        ("cupy", "cupy", "ndarray"),
-        ("cupyx", "cupy", "ndarray"),
-        ("rmm", "rmm", "DeviceBuffer"),
-    ]:
-        dask_serialize.register_lazy(package, functools.partial(_register_for_the_host, *kind))
+        return place(frames, on_host) if on_host else frames
+    except NoLane as error:
+        words = f"{type(error.__cause__).__name__}: {error.__cause__}"
+    return [
+        Unplaced(memoryview(frame).cast("B"), on_host[index], words) if index in on_host else frame
+        for index, frame in enumerate(frames)
+    ]

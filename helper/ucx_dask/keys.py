@@ -1,79 +1,91 @@
 """The user's key. Whoever holds it may join the cluster, and nobody else."""
 
 import contextlib
-import functools
 import os
+import re
+import shlex
 import ssl
-import subprocess
 import tempfile
 from pathlib import Path
+from typing import Dict, Optional, Tuple
 
-import dask.config
+from . import certificate, config
 
-SETTING, VARIABLE = "ucx-dask.key-dir", "DASK_UCX_DASK__KEY_DIR"
+VARIABLE = config.variable(config.KEY_DIR)
 DEFAULT_DIRECTORY = "~/.config/ucx-dask"
-# OpenSSL's X509_V_FLAG_NO_CHECK_TIME. A node whose clock is behind would refuse a new key.
+# OpenSSL's X509_V_FLAG_NO_CHECK_TIME. Keys that OpenSSL made are valid from their first second,
+# and a node whose clock is behind would refuse them.
 ANY_TIME = 0x200000
-GENERATE = (
-    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 36500 "
-    "-subj /CN=ucx-dask -keyout - -out -"
-).split()
+
+_contexts: Dict[Tuple[Path, bool], ssl.SSLContext] = {}
 
 
 class BadKey(RuntimeError):
-    """Not an OSError, on which a worker would try to join for ever, and say nothing."""
+    """This is no OSError, because a worker would retry on that for ever, and say nothing."""
 
 
 def path() -> Path:
-    directory = str(dask.config.get(SETTING, None) or "").strip() or DEFAULT_DIRECTORY
-    return Path(os.path.expanduser(os.path.expandvars(directory)), "key.pem").absolute()
-
-
-def _generated() -> bytes:
-    try:
-        return subprocess.run(GENERATE, capture_output=True, check=True).stdout
-    except FileNotFoundError:
-        raise BadKey(
-            "tls+ucx needs the command `openssl` to make a key. Put it on PATH."
-        ) from None
-    except subprocess.CalledProcessError as error:
-        cause = os.fsdecode(error.stderr).strip()
-        raise BadKey(f"openssl cannot make a key: {cause}\nPut another on PATH.") from None
+    given = config.text(config.KEY_DIR) or DEFAULT_DIRECTORY
+    for name in re.findall(r"\$\{?(\w+)", given):
+        if not os.environ.get(name):
+            raise BadKey(
+                f"{config.KEY_DIR} is {given}, but {name} is not set here. Export {name}, or set "
+                f"{VARIABLE} to a directory of yours that every node shares."
+            )
+    directory = os.path.expanduser(os.path.expandvars(given))
+    if directory.startswith("~"):
+        raise BadKey(f"{given} names no known home. Set {VARIABLE} to a directory of yours.")
+    return Path(directory, "key.pem").absolute()
 
 
 def _create(file: Path) -> None:
-    """Of those that start together, the first wins, and none sees half a file."""
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    """Of the processes that start together, the first wins, and none sees half a file."""
     with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".key-") as draft:
-        draft.write(_generated())
+        draft.write(certificate.generate())
         draft.flush()
         os.fsync(draft.fileno())
         with contextlib.suppress(FileExistsError):
             os.link(draft.name, file)
 
 
-def _ensure_private(file: Path) -> None:
-    try:
-        if not file.exists():
-            _create(file)
-        status = file.stat()
-    except OSError as error:
-        raise BadKey(
-            f"Cannot keep a key in {file.parent}: {error.strerror}. Set {VARIABLE} to a directory "
-            "of yours that every node shares."
-        ) from None
+def _own_mode(place: Path) -> int:
+    status = place.stat()
     if status.st_uid != os.geteuid():
-        raise BadKey(f"{file} belongs to another user. Set {VARIABLE} to a directory of yours.")
-    if status.st_mode & 0o077:
+        raise BadKey(f"{place} belongs to another user. Set {VARIABLE} to a directory of yours.")
+    return status.st_mode
+
+
+def check_privacy(file: Path) -> None:
+    """Refuses a key, or a directory for one, that others could use. Either may be absent."""
+    if file.parent.exists() and _own_mode(file.parent) & 0o022:
+        raise BadKey(
+            f"Other users can write to {file.parent}, and so could replace the key. Run "
+            f"`chmod go-w {shlex.quote(str(file.parent))}`, or set {VARIABLE} to a directory that "
+            "is yours alone."
+        )
+    if file.exists() and _own_mode(file) & 0o077:
         raise BadKey(
             f"Other users can read or change {file}, and could run code as you with it. Delete "
             f"it, and a new key is made. If this file system has no permissions, set {VARIABLE}."
         )
 
 
-@functools.lru_cache(maxsize=None)
-def context(file: Path, server: bool) -> ssl.SSLContext:
-    """It shows the key, and admits only an end that shows the same."""
+def _ensure_private(file: Path) -> None:
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not file.exists():
+            check_privacy(file)
+            _create(file)
+        check_privacy(file)
+    except OSError as error:
+        raise BadKey(
+            f"Cannot keep a key in {file.parent}: {error.strerror}. Set {VARIABLE} to a directory "
+            "of yours that every node shares."
+        ) from None
+
+
+def new_context(file: Path, server: bool) -> ssl.SSLContext:
+    """Returns a context that shows the key, and admits only an end that shows the same."""
     _ensure_private(file)
     made = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     made.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -87,6 +99,20 @@ def context(file: Path, server: bool) -> ssl.SSLContext:
     except OSError as error:
         raise BadKey(f"{file} is damaged ({error}). Delete it, and a new key is made.") from None
     return made
+
+
+def loaded(file: Path, server: bool) -> Optional[ssl.SSLContext]:
+    """Returns the context that `context` has made, if any, and touches no file."""
+    return _contexts.get((file, server))
+
+
+def context(file: Path, server: bool) -> ssl.SSLContext:
+    return loaded(file, server) or _contexts.setdefault((file, server), new_context(file, server))
+
+
+def forget() -> None:
+    """Makes the next connection read the key's file again."""
+    _contexts.clear()
 
 
 def mismatch(address: str) -> BadKey:

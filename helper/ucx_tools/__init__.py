@@ -1,3 +1,3 @@
 """The ucx-paths command, and support for setuptools, on top of ucx_paths."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -7,7 +7,7 @@ from support.commands import HELPER
 
 ROOT = HELPER / "ucx_check"
 # Each may import only those before it.
-LAYERS = "__init__ bindings facts checks report system worker node link cluster".split()
+LAYERS = "__init__ bindings choice facts checks report system worker node link cluster".split()
 LAYERS += "dask bench options cli __main__".split()
 # With these, a check could do I/O or look at the clock.
 IMPURE = {"contextlib", "ctypes", "pathlib", "socket", "subprocess", "sys", "time"}

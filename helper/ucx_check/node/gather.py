@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence
 
-from .. import checks
+from .. import checks, choice
 from ..bindings import BINDINGS, MULTI_BUFFER, Binding
 from ..facts import ucx_log
 from ..facts.node import CudaDevices, Gpus, Library, Loaded, NodeFacts, Nvml, Record, Ucx
@@ -147,8 +147,7 @@ def _add_binding(
     records: Dict[str, Optional[Record]] = {
         module: record.along_path(BINDINGS[module], environ) for module in facts.asked
     }
-    # What a module has brought goes ahead of what merely lies on the path.
-    facts.asked.sort(key=lambda module: not records[module])
+    facts.asked = choice.in_order(facts.asked, environ)
     facts.module = facts.asked[0]
     modules = {name: _further_modules(BINDINGS[name], records[name]) for name in facts.asked}
     worker.tell(protocol.Describe(modules, list(facts.first_imports)))

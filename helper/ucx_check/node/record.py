@@ -2,16 +2,13 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Iterable, Mapping, Optional
 
+from .. import choice
 from ..bindings import Binding
 from ..facts.codec import decode
 from ..facts.node import Record
-
-# A binding's module lists its site-packages here, which outlasts a job that resets PYTHONPATH.
-MODULES_VARIABLE = "PY_UCX_CHECK_PATH"
 
 
 class RecordError(Exception):
@@ -27,14 +24,13 @@ def _read(path: Path) -> Record:
 
 
 def _first(binding: Binding, directories: Iterable[str]) -> Optional[Record]:
-    paths = (Path(directory, name) for directory in directories for name in binding.record_files)
-    return next((_read(path) for path in paths if os.path.exists(path)), None)
+    path = choice.record_file(binding, directories)
+    return _read(path) if path else None
 
 
 def along_path(binding: Binding, environ: Mapping[str, str]) -> Optional[Record]:
     """Not sought beside the module that gets imported, since that may be another one."""
-    listed = filter(None, environ.get(MODULES_VARIABLE, "").split(os.pathsep))
-    return _first(binding, [*listed, *sys.path])
+    return _first(binding, choice.search_path(environ))
 
 
 def beside(binding: Binding, module_file: str) -> Optional[Record]:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import signal
-import tempfile
 from typing import Any, Callable, Optional
 
 PR_SET_PDEATHSIG = 1
@@ -21,7 +20,8 @@ def declared(
 
 
 _prctl = declared(_LIBC, "prctl", ctypes.c_int, ctypes.c_int, ctypes.c_ulong)
-_fdopen = declared(_LIBC, "fdopen", ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p)
+_open_memstream = declared(_LIBC, "open_memstream", *[ctypes.c_void_p] * 3)
+_free = declared(_LIBC, "free", None, ctypes.c_void_p)
 _fclose = declared(_LIBC, "fclose", ctypes.c_int, ctypes.c_void_p)
 _dlopen = declared(_LIBC, "dlopen", ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)
 _dlerror = declared(_LIBC, "dlerror", ctypes.c_char_p)
@@ -44,9 +44,11 @@ def load_error(library: str) -> Optional[str]:
 
 def written_by(write: Callable[[int], object]) -> str:
     """What `write` prints to the FILE that it is given."""
-    with tempfile.TemporaryFile() as file:
-        stream = _fdopen(os.dup(file.fileno()), b"w")
-        write(stream)
-        _fclose(stream)
-        file.seek(0)
-        return file.read().decode(errors="replace")
+    text, size = ctypes.c_void_p(), ctypes.c_size_t()
+    stream = _open_memstream(ctypes.byref(text), ctypes.byref(size))
+    write(stream)
+    _fclose(stream)
+    try:
+        return ctypes.string_at(text, size.value).decode(errors="replace")
+    finally:
+        _free(text)

@@ -3,26 +3,20 @@
 import contextlib
 import ctypes
 import importlib
-import importlib.util
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Dict, List, Optional, Set
 
+from .. import choice
 from ..bindings import BINDINGS
 from ..facts.node import Gpus
-from ..system import libc, libraries, run_path
-from . import cuda, libucp, protocol
+from ..system import libc, libraries, libucp, run_path
+from . import cuda, protocol
 from .channel import Channel, error_text
 
 NVML_NO_DRIVER = ("NVMLError_LibraryNotFound", "NVMLError_DriverNotLoaded")
-
-
-def _is_installed(module: str) -> bool:
-    # What an uninstall leaves behind is found too, as a namespace with no origin.
-    spec = importlib.util.find_spec(module)
-    return bool(spec and spec.origin)
 
 
 def _libucp_tried(error: Optional[Exception]) -> Optional[str]:
@@ -82,7 +76,7 @@ def describe(channel: Channel) -> None:
     """Answers step by step, so that a crash loses only what was still to come."""
     request = channel.request(protocol.Describe)
     users = set(os.environ)
-    installed = list(filter(_is_installed, request.bindings))
+    installed = list(filter(choice.is_installed, request.bindings))
     channel.answer(protocol.Installed(installed))
     for name in request.first:
         importlib.import_module(name)

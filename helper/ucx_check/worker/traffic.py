@@ -18,7 +18,8 @@ from typing import Any, Awaitable, Callable, Coroutine, List, Optional, Tuple
 
 from ..bindings import BINDINGS, Binding
 from ..facts.link import CUDA
-from . import libucp, protocol
+from ..system import libucp
+from . import protocol
 from .channel import Channel
 from .cuda import CudaMemory
 from .memory import HostMemory, Memory, MemoryFailure

@@ -36,7 +36,7 @@ class PyUcxCheck(Package, PythonExtension):
 
     license("BSD-3-Clause")
 
-    version("0.3.0")
+    version("0.4.0")
 
     extends("python")
     depends_on("python@3.8:", type=("build", "run"))

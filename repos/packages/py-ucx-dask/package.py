@@ -36,7 +36,7 @@ class PyUcxDask(Package, PythonExtension):
 
     license("BSD-3-Clause")
 
-    version("0.3.0")
+    version("0.4.0")
 
     variant("dataframe", default=False, description="Add dask.dataframe, with pandas and Arrow")
     variant("dashboard", default=False, description="Add the dashboard and performance_report")

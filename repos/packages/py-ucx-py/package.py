@@ -117,7 +117,7 @@ class PyUcxPy(PythonPackage):
         depends_on("python@:3.11", when="@:0.33")
 
     with default_args(type=("build", "run")):
-        depends_on("py-ucx-check@0.3:")
+        depends_on("py-ucx-check@0.4:")
         # 0.37 to 0.39 declare numpy<2, but work with 2, and that cap would bar Python 3.13.
         depends_on("py-numpy")
         depends_on("py-numpy@1.21:", when="@0.32:")
@@ -129,8 +129,8 @@ class PyUcxPy(PythonPackage):
         depends_on("py-pynvml@11.4.1:", when="@0.26:")
         depends_on("py-pynvml@:11", when="@0.41")
         depends_on("py-pynvml@12", when="@0.42:")
-        depends_on("py-ucx-dask@0.3: ~dataframe", when="+dask ~dataframe")
-        depends_on("py-ucx-dask@0.3: +dataframe", when="+dataframe")
+        depends_on("py-ucx-dask@0.4: ~dataframe", when="+dask ~dataframe")
+        depends_on("py-ucx-dask@0.4: +dataframe", when="+dataframe")
         depends_on("py-ucx-dask +dashboard", when="+dashboard")
         # Named, because the solver ignores a conflict with a dependency's dependency.
         depends_on("py-distributed", when="+dask")

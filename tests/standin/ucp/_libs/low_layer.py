@@ -69,6 +69,7 @@ class UCXEndpoint:
     def create_from_worker_address(cls, worker, address, endpoint_error_handling):
         endpoint = cls()
         endpoint.worker, endpoint.handle = worker, worker.handle.connect_to_worker(bytes(address))
+        endpoint.info = endpoint.handle.info
         return endpoint
 
     def close(self):

@@ -7,7 +7,7 @@ import struct
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from typing import List
 
-from ..system import libc, libraries
+from . import libc, libraries
 
 UCP_PARAM_FIELD_FEATURES = UCP_FEATURE_TAG = 1
 
@@ -23,6 +23,13 @@ def _printed(function: str, handle: int) -> str:
 
 def endpoint_text(handle: int) -> str:
     return _printed("ucp_ep_print_info", handle)
+
+
+def gpu_memory_domains(context: int) -> List[str]:
+    """Returns those that can register GPU memory. An adapter among them has GPUDirect RDMA."""
+    print_info = libc.declared(_loaded(), "ucp_mem_print_info", None, c_char_p, c_void_p, c_void_p)
+    text = libc.written_by(functools.partial(print_info, b"64K,cuda", context))
+    return " ".join(re.findall(r"registered on:(.*)", text)).split()
 
 
 def usable_transports(major: int, minor: int) -> List[str]:

@@ -1,0 +1,267 @@
+"""Drives a UCX worker in a thread of its own, since any call into UCX may block.
+
+It knows endpoints, tags and buffers, and nothing of Dask. The thread sleeps while UCX is idle.
+"""
+
+import asyncio
+import atexit
+import collections
+import contextlib
+import math
+import os
+import select
+import threading
+import time
+from typing import Any, Callable, Deque, Dict, List, Optional, Sequence, Set, Tuple, TypeVar
+
+from . import causes, limits
+from .adapters import Adapter, Request
+from .causes import Cause, NoLane
+
+Result = TypeVar("Result")
+
+# While a request is open, in case a transport fails to wake the thread.
+POLL_SECONDS = 0.05
+# UCX will not sleep while a stopped peer's queue is full. After this many tries, the thread does.
+MOST_SPINS, SECONDS_AFTER_SPINS = 100, 0.001
+# For the receives of a closing endpoint. The sender may have finished before its data has landed.
+CLOSING_SECONDS = 2.0
+
+# What UCX may still write to, though its driver has stopped. It is never freed.
+_left_to_ucx: List[object] = []
+_running: Set["Driver"] = set()
+
+
+class Endpoint:
+    """The event loop holds this in place of the binding's endpoint, which stays in the thread."""
+
+    def __init__(self, handle: Any, number: int) -> None:
+        self.handle, self.number = handle, number
+        self.close_by = math.inf
+
+
+class Transfer:
+    """The buffers of one message, each under its own tag. It holds them until UCX is done."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        is_send: bool,
+        first_tag: int,
+        buffers: Sequence[Any],
+        ignores_errors: bool = False,
+    ) -> None:
+        self.endpoint, self.is_send, self.ignores_errors = endpoint, is_send, ignores_errors
+        self.count, self.nbytes = len(buffers), sum(buffer.nbytes for buffer in buffers)
+        self.waiting: Deque[Tuple[int, Any]] = collections.deque(enumerate(buffers, first_tag))
+        self.moving: List[Tuple[Request, Any]] = []
+        self.has_failed = False
+        # It becomes None once all have moved. It belongs to the event loop.
+        self.outcome: asyncio.Future[Optional[Cause]] = asyncio.get_running_loop().create_future()
+
+    def end(self, cause: Optional[Cause]) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(cause)
+
+    def check(self) -> None:
+        """Raises NoLane if the transfer has ended badly."""
+        if cause := self.outcome.result():
+            raise NoLane(cause)
+
+
+def _settle(future: "asyncio.Future[Any]", result: Any, error: Optional[Exception]) -> None:
+    if not future.done():
+        future.set_exception(error) if error else future.set_result(result)
+
+
+class Driver:
+    """Its public methods are for the event loop."""
+
+    adapter: Adapter
+
+    def __init__(self, start: Callable[[], Adapter], most_bytes_moving: float) -> None:
+        """`start` runs in the thread, and `started` gets its error."""
+        self._loop, self._most_bytes_moving = asyncio.get_running_loop(), most_bytes_moving
+        self._calls: Deque[Callable[[], None]] = collections.deque()
+        self._transfers: List[Transfer] = []
+        self._endpoints: Set[Endpoint] = set()
+        self._closing: Set[Endpoint] = set()
+        # How many endpoints have been made to each peer. UCX too remembers that for good.
+        self.endpoints_made: Dict[str, int] = {}
+        self._is_stopping = False
+        self.started: asyncio.Future[None] = self._loop.create_future()
+        self.started.add_done_callback(asyncio.Future.exception)
+        # As files, the ends of the pipe cannot be written to once they are closed.
+        self._wakeups, self._waker = map(open, os.pipe(), ("rb", "wb"), (0, 0))
+        os.set_blocking(self._waker.fileno(), False)
+        self._thread = threading.Thread(target=self._run, args=[start], name="UCX", daemon=True)
+        self._thread.start()
+        _running.add(self)
+
+    def _submit(self, call: Callable[[], None]) -> None:
+        self._calls.append(call)
+        with contextlib.suppress(OSError, ValueError):
+            self._waker.write(b"\0")
+
+    def _tell_loop(self, function: Callable[..., None], *arguments: Any) -> None:
+        try:
+            self._loop.call_soon_threadsafe(function, *arguments)
+        except RuntimeError:
+            self._is_stopping = True  # The loop has closed.
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> "asyncio.Future[Result]":
+        future: asyncio.Future[Result] = self._loop.create_future()
+
+        def run() -> None:
+            try:
+                self._tell_loop(_settle, future, function(*arguments), None)
+            except Exception as error:
+                self._tell_loop(_settle, future, None, error)
+
+        self._submit(run)
+        return future
+
+    def connect(self, peer: str, address: bytes, number: int) -> "asyncio.Future[Endpoint]":
+        """UCX pairs endpoints by their numbers, so an end that has made fewer catches up."""
+
+        def in_thread() -> Endpoint:
+            while True:
+                made = self.endpoints_made.get(peer, 0)
+                endpoint = Endpoint(self.adapter.connect(address), made)
+                self.endpoints_made[peer] = made + 1
+                self._endpoints.add(endpoint)
+                if made >= number:
+                    return endpoint
+                self._start_closing(endpoint)
+
+        return self.call(in_thread)
+
+    def move(self, transfer: Transfer) -> None:
+        self._submit(lambda: self._transfers.append(transfer))
+
+    def close(self, endpoint: Endpoint) -> None:
+        self._submit(lambda: self._start_closing(endpoint))
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._submit(lambda: None)
+
+    def _run(self, start: Callable[[], Adapter]) -> None:
+        try:
+            self.adapter = start()
+        except Exception as error:
+            self._tell_loop(_settle, self.started, None, error)
+        else:
+            self._tell_loop(_settle, self.started, None, None)
+            self._serve()
+            self._clear_up()
+        finally:
+            self._wakeups.close()
+            self._waker.close()
+            _running.discard(self)
+
+    def _serve(self) -> None:
+        poller, spins = select.poll(), 0
+        for descriptor in (self._wakeups.fileno(), self.adapter.descriptor):
+            poller.register(descriptor, select.POLLIN)
+        while not self._is_stopping:
+            while self._calls:
+                self._calls.popleft()()
+            self._post()
+            self.adapter.progress()
+            has_more = self._collect()
+            self._close_endpoints()
+            if has_more:
+                continue
+            if self.adapter.arm():
+                spins, seconds = 0, POLL_SECONDS if self._transfers or self._closing else None
+            elif (spins := spins + 1) < MOST_SPINS:
+                continue
+            else:
+                seconds = SECONDS_AFTER_SPINS
+            if self._wakeups.fileno() in dict(poller.poll(seconds and 1000 * seconds)):
+                self._wakeups.read(1 << 16)
+
+    def _post(self) -> None:
+        """Memory is pinned while it moves. Each transfer gets one buffer beyond that limit.
+
+        Without that one, the frames of a late reader could hold up those of every other comm.
+        """
+        moving = sum(buffer.nbytes for each in self._transfers for _, buffer in each.moving)
+        for transfer in self._transfers:
+            post = self.adapter.send if transfer.is_send else self.adapter.receive
+            while transfer.waiting and (not transfer.moving or moving < self._most_bytes_moving):
+                if transfer.endpoint.handle is None:
+                    self._fail(transfer, causes.LANE_CLOSED)
+                    break
+                tag, buffer = transfer.waiting.popleft()
+                try:
+                    transfer.moving.append((post(transfer.endpoint.handle, buffer, tag), buffer))
+                    moving += buffer.nbytes
+                except Exception as error:
+                    self._note_error(transfer, str(error) or repr(error))
+
+    def _collect(self) -> bool:
+        """Ends the transfers that UCX is done with. It returns whether one can post more."""
+        has_more = False
+        for transfer in list(self._transfers):
+            unfinished = []
+            for request, buffer in transfer.moving:
+                if not request.has_ended():
+                    unfinished.append((request, buffer))
+                elif error := request.error():
+                    self._note_error(transfer, error)
+            has_more |= bool(transfer.waiting) and len(unfinished) < len(transfer.moving)
+            transfer.moving = unfinished
+            if not (transfer.moving or transfer.waiting):
+                self._transfers.remove(transfer)
+                if not transfer.has_failed:
+                    self._tell_loop(transfer.end, None)
+        return has_more
+
+    def _note_error(self, transfer: Transfer, error: str) -> None:
+        if not transfer.ignores_errors:
+            self._fail(transfer, limits.explain(causes.broken(f"a transfer failed: {error}")))
+
+    def _fail(self, transfer: Transfer, cause: Cause) -> None:
+        transfer.waiting.clear()
+        if not transfer.has_failed:
+            transfer.has_failed = True
+            self._tell_loop(transfer.end, cause)
+
+    def _start_closing(self, endpoint: Endpoint) -> None:
+        if endpoint in self._endpoints - self._closing:
+            endpoint.close_by = time.monotonic() + CLOSING_SECONDS
+            self._closing.add(endpoint)
+
+    def _close_endpoints(self) -> None:
+        for endpoint in list(self._closing):
+            own = [transfer for transfer in self._transfers if transfer.endpoint is endpoint]
+            is_receiving = not all(transfer.is_send for transfer in own)
+            if is_receiving and time.monotonic() < endpoint.close_by and not self._is_stopping:
+                continue
+            for transfer in own:
+                self._fail(transfer, causes.LANE_CLOSED)
+            if self.adapter.close(endpoint.handle, [r for each in own for r, _ in each.moving]):
+                endpoint.handle = None
+                self._closing.remove(endpoint)
+                self._endpoints.remove(endpoint)
+
+    def _clear_up(self) -> None:
+        self._closing |= self._endpoints
+        self._close_endpoints()
+        self.adapter.progress()
+        self._collect()
+        if self._transfers or self._endpoints:
+            _left_to_ucx.append(self)
+        else:
+            # UCX's worker and context are destroyed here, and not in the event loop.
+            del self.adapter
+
+
+@atexit.register
+def _stop_all() -> None:
+    """UCX's libraries unload at the exit, and must not be in use then."""
+    for driver in list(_running):
+        driver.stop()
+        driver._thread.join(CLOSING_SECONDS)

@@ -1,0 +1,82 @@
+"""Keeps UCX within the process's limits. Short of descriptors or shared memory, it would abort."""
+
+import math
+import os
+import resource
+import shutil
+from typing import List, NamedTuple, Optional
+
+from distributed.system import MEMORY_LIMIT
+
+from . import node
+from .causes import Cause, Kind, NoLane
+
+# UCX keeps about 12 on a node with no adapter, and opens more for a moment.
+DESCRIPTORS_TO_START, DESCRIPTORS_FOR_A_PORT, DESCRIPTORS_FOR_A_LANE = 32, 16, 8
+# A worker takes about 4 MiB, and several may start at once.
+LEAST_SHARED_MEMORY = 32 << 20
+# A worker has up to 100 transfers, and each keeps at least one piece pinned.
+PIECES_IN_THE_BOUND, SMALLEST_PIECE = 128, 256 << 10
+
+
+def descriptors_to_start() -> int:
+    return DESCRIPTORS_TO_START + DESCRIPTORS_FOR_A_PORT * len(node.this_node().ports)
+
+
+def ensure_descriptors(count: int) -> None:
+    """Raises NoLane unless that many are free."""
+    opened: List[int] = []
+    try:
+        while len(opened) < count:
+            opened.append(os.open("/", os.O_PATH))
+    except OSError:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        text = f"a process has nearly used up its {limit} file descriptors"
+        raise NoLane(Cause(Kind.SHORTAGE, text, "Raise `ulimit -n`.")) from None
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+
+
+def ensure_shared_memory() -> None:
+    if shutil.disk_usage("/dev/shm").free < LEAST_SHARED_MEMORY:
+        text = "/dev/shm is nearly full, and UCX would crash on it"
+        raise NoLane(Cause(Kind.SHORTAGE, text, "Empty it, or give the container a larger one."))
+
+
+def _lockable_bytes() -> Optional[int]:
+    """Returns `ulimit -l`, or None if RDMA cannot reach it."""
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    has_rdma = node.ACTIVE in node.this_node().ports.values()
+    return limit if has_rdma and 0 <= limit < 2 * MEMORY_LIMIT else None
+
+
+class Pinning(NamedTuple):
+    """The bound on the memory that RDMA pins, and how it is kept."""
+
+    bound: int
+    # With `ulimit -l`, frames move in pieces, and nothing stays pinned afterwards. Without it,
+    # frames move whole, and UCX's cache keeps up to `bound` pinned until they are freed.
+    piece_bytes: Optional[int]
+
+    @classmethod
+    def of(cls, memory_limit: int) -> "Pinning":
+        bound, lockable = memory_limit // 8, _lockable_bytes()
+        if lockable is None:
+            return cls(bound, None)
+        # Each adapter that carries a frame pins it again, and UCX takes up to two.
+        adapters = min(2, len(node.this_node().ports))
+        bound = min(bound, lockable // 2 // adapters)
+        return cls(bound, max(SMALLEST_PIECE, bound // PIECES_IN_THE_BOUND))
+
+    @property
+    def most_bytes_moving(self) -> float:
+        return self.bound // 2 if self.piece_bytes else math.inf
+
+
+def explain(cause: Cause) -> Cause:
+    """Adds `ulimit -l` to an error of UCX's, which reports it only as one of input or output."""
+    lockable = _lockable_bytes()
+    if lockable is None or lockable >= 2 * PIECES_IN_THE_BOUND * SMALLEST_PIECE:
+        return cause
+    return cause._replace(remedy=f"Raise `ulimit -l`, which is only {lockable >> 10} KiB.")
