@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := .build/venv
+TYPED := .build/typed
 DEMO_VENV := .build/demo/venv
 
 # Handed over as text, which neither make nor the shell expands.
@@ -26,10 +27,11 @@ test-rdma: $(VENV)/ready
 sweep: $(VENV)/ready
 	$(VENV)/bin/python -m pytest -m sweep $(PYTEST_ARGS)
 
-lint: $(VENV)/ready
+lint: $(TYPED)/ready
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy helper ci deploy/install.py benchmarks examples/*.py examples/hello
+	PYTHONPATH=$(TYPED) $(VENV)/bin/mypy \
+	  helper ci deploy/install.py benchmarks examples/*.py examples/hello
 	$(VENV)/bin/mypy examples/cuda
 	for recipe in repos/packages/*/package.py; do \
 	  $(VENV)/bin/mypy --config-file ci/mypy-recipes.ini $$recipe || exit; done
@@ -45,6 +47,11 @@ digest:
 benchmark: $(VENV)/ready
 	for script in benchmarks/*.py; do \
 	  PYTHONPATH=helper:tests:deploy $(VENV)/bin/python $$script || exit; done
+
+$(TYPED)/ready: ci/typed-requirements.txt $(VENV)/ready
+	rm -rf $(@D)
+	$(VENV)/bin/python -m pip install --quiet --no-compile --target $(@D) --requirement $<
+	touch $@
 
 $(VENV)/ready: ci/requirements.txt
 $(DEMO_VENV)/ready: examples/requirements.txt

@@ -11,6 +11,22 @@ import time
 from typing import Any, Dict, List
 
 ARRAYS_EACH_WAY, SIZE = 4, 64 << 20
+# A protocol, and the allocator of CuPy's that its workers have. tcp:// is the base.
+ROUTES = {
+    "tcp://": ("tcp", None),
+    "tls+ucx://, by CUDA IPC": ("tls+ucx", None),
+    "tls+ucx://, through the host": ("tls+ucx", "malloc_async"),
+}
+
+
+def prepare(allocator: Any) -> None:
+    import cupy
+    from ucx_dask import gpu_serializers
+
+    # With this, tcp:// too can send CuPy's arrays without numba.
+    gpu_serializers.stand_in_for_numba()
+    if allocator:
+        cupy.cuda.set_allocator(getattr(cupy.cuda, allocator))
 
 
 def on_gpu() -> Any:
@@ -22,38 +38,41 @@ def on_gpu() -> Any:
 def exchange(client: Any) -> float:
     import distributed
 
-    pair = list(client.nthreads())
-    ends = [(pair[index % 2], pair[1 - index % 2]) for index in range(2 * ARRAYS_EACH_WAY)]
-    arrays = [client.submit(on_gpu, workers=[sender], pure=False) for sender, _ in ends]
+    senders = list(client.nthreads()) * ARRAYS_EACH_WAY
+    arrays = [client.submit(on_gpu, workers=[sender], pure=False) for sender in senders]
     distributed.wait(arrays)
     start = time.perf_counter()
-    sums = [client.submit(lambda a: int(a.sum()), a, workers=[e[1]]) for a, e in zip(arrays, ends)]
-    assert client.gather(sums) == [SIZE] * len(ends)
+    ends = zip(arrays, reversed(senders))
+    lasts = [client.submit(lambda a: int(a[-1]), array, workers=[to]) for array, to in ends]
+    assert client.gather(lasts) == [1] * len(arrays)
     return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
     if not importlib.util.find_spec("cupy"):
         return print("dask_gpu.py is left out: it needs CuPy and a GPU.")
     import distributed
 
     options: Dict[str, Any] = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    # With this, tcp:// too can send CuPy's arrays without numba.
-    options["preload"] = ["ucx_dask.backend"]
-    times: Dict[str, List[float]] = {"tcp": [], "tls+ucx": []}
+    times: Dict[str, List[float]] = {route: [] for route in ROUTES}
     with contextlib.ExitStack() as held:
-        clusters = [
-            held.enter_context(distributed.LocalCluster(protocol=p, **options)) for p in times
-        ]
+        clients = []
+        for protocol, allocator in ROUTES.values():
+            cluster = held.enter_context(distributed.LocalCluster(protocol=protocol, **options))
+            clients.append(held.enter_context(distributed.Client(cluster)))
+            clients[-1].run(prepare, allocator)
         for _ in range(1 + rounds):
-            for found, cluster in zip(times.values(), clusters):
-                found.append(exchange(cluster.get_client()))
-    medians = {protocol: statistics.median(found[1:]) for protocol, found in times.items()}
-    for protocol, seconds in medians.items():
-        print(f"{protocol:9}{seconds:8.3f} s{medians['tcp'] / seconds:7.1f} times as fast as tcp")
+            for found, client in zip(times.values(), clients):
+                found.append(exchange(client))
+    for route, found in times.items():
+        ratios = [ours / base for ours, base in zip(found[1:], times["tcp://"][1:])]
+        print(
+            f"{route:30}{statistics.median(found[1:]):8.3f} s"
+            f"{statistics.median(ratios):7.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Two Dask workers and their client: tls+ucx:// beside tcp://, in interleaved rounds."""
 
 import argparse
-import ctypes
 import json
 import os
 import socket
@@ -16,7 +15,7 @@ PROTOCOLS = ("tcp", "tls+ucx")
 REPEATS, IDLE_SECONDS = 5, 10.0
 ARRAYS, SIZE = 8, 32 << 20
 # A task's calls that hold the GIL last this long.
-GIL_MICROSECONDS = 50_000
+GIL_SECONDS = 0.05
 
 Figures = Dict[str, float]
 
@@ -81,11 +80,12 @@ def keep_busy(holds_gil: bool) -> None:
     import distributed
 
     worker: Any = distributed.get_worker()
+    # `sum` keeps the GIL until it has finished.
+    steps = int(1e6 * GIL_SECONDS / min(timed(lambda: sum(range(10**6))) for _ in range(3)))
     worker.is_busy = True
     while worker.is_busy:
         if holds_gil:
-            # A PyDLL keeps the GIL during its calls.
-            ctypes.PyDLL(None).usleep(GIL_MICROSECONDS)
+            sum(range(steps))
 
 
 def beside_busy_tasks(client: Any, holds_gil: bool, count: int) -> List[float]:

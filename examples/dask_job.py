@@ -1,10 +1,11 @@
-"""A job for deploy/dask.sbatch. Run by itself, it starts a cluster on this node."""
+"""A Dask job. Start it with `ucx-dask run examples/dask_job.py`, under any launcher or none."""
 
 import os
+import sys
 from typing import Any
 
 import dask.array
-from distributed import Client, LocalCluster
+from distributed import Client
 
 SIDE = 2000
 
@@ -18,20 +19,13 @@ def doubled(block: Any) -> Any:
     return 2 * block
 
 
-def cluster() -> Any:
-    """The preload closes Dask's HTTP ports, which other users could read."""
-    private = {"preload": "ucx_dask.private_http", "dashboard": False}
-    return os.environ.get("DASK_SCHEDULER_ADDRESS") or LocalCluster(
-        protocol="tls+ucx",
-        n_workers=2,
-        dashboard_address="127.0.0.1:0",
-        preload=private["preload"],
-        scheduler_kwargs=private,
-    )
-
-
 if __name__ == "__main__":
-    with Client(cluster()) as client:
+    if "DASK_SCHEDULER_ADDRESS" not in os.environ:
+        # By itself, Client() would start a cluster on tcp://, which is open to every user.
+        os.execv(
+            sys.executable, [sys.executable, "-m", "ucx_dask", "run", "--workers=2", __file__]
+        )
+    with Client() as client:
         numbers = dask.array.arange(SIDE * SIDE).reshape(SIDE, SIDE).rechunk(SIDE // 8).persist()
         total = symmetric(numbers).map_blocks(doubled).map_blocks(lambda block: block + 1).sum()
         print(f"{total.compute()} from {', '.join(sorted(client.nthreads()))}")

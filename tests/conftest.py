@@ -114,6 +114,12 @@ def first_release(tmp_path_factory):
     return released_main.checkout(tmp_path_factory.mktemp("first"), released_main.FIRST)
 
 
+@pytest.fixture(scope="session")
+def release_with_ucxx(tmp_path_factory):
+    """The one that has UCXX, but no tls+ucx://."""
+    return released_main.checkout(tmp_path_factory.mktemp("ucxx"), released_main.WITH_UCXX)
+
+
 @pytest.fixture(params=["binding", "ucxx"])
 def either(request):
     return request.getfixturevalue(request.param)

@@ -13,7 +13,7 @@ from . import checks, report
 from .checks.finding import FAIL, Finding
 from .cluster import NodesError, launchers, run
 from .cluster.mailbox import Mailbox, SharedMailbox
-from .facts.node import FOR_BUILD, FOR_DASK, FOR_JOBS
+from .facts.node import FOR_DASK, FOR_JOBS
 from .facts.run import RunFacts, Solitude, TaskFacts
 from .node.gather import Request
 from .options import Options, parse
@@ -90,7 +90,7 @@ def _solitude(options: Options, environ: Mapping[str, str]) -> Optional[Solitude
     """For a task that is alone, though nobody asked for that."""
     if sign := launchers.sign_of_unknown_launcher(environ):
         return Solitude(launcher_sign=sign)
-    if options.command == "dask":
+    if options.scheduler:
         is_among_others = options.shared_dir or launchers.current_task(environ)
         return Solitude(by_command=True) if is_among_others else None
     has_more_nodes = environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
@@ -101,13 +101,16 @@ def _check(options: Options, deadline: float) -> bool:
     environ, purpose = os.environ, FOR_DASK if options.command == "dask" else FOR_JOBS
     # Several workers would each start MPI as this one task.
     for_workers = launchers.outside_the_run(environ) if options.first_imports else environ
-    purpose = FOR_BUILD if options.no_transfer else purpose
     request = Request(
         options.bindings, purpose, deadline, environ, for_workers, options.first_imports
-    )
+    )._replace(moves_data=not options.no_transfer, echoes=not options.no_transfer)
+    if options.command == "dask":
+        from .dask.gather import as_dask_is_set
+
+        request = as_dask_is_set(request, options.scheduler)
     mailbox, blank = Mailbox(), RunFacts([], options.demands)
     if not (options.local or options.no_transfer):
-        if options.command != "dask" and (task := launchers.current_task(environ)):
+        if not options.scheduler and (task := launchers.current_task(environ)):
             mailbox = SharedMailbox(options.shared_dir, task)
         else:
             blank.solitude = _solitude(options, environ)

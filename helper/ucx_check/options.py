@@ -116,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         type=str.lower,
         choices=["bench", "dask"],
-        help="also measure the speed (bench), or try a Dask cluster on the binding (dask)",
+        help="also measure the speed (bench), or prove a job of `ucx-dask run` (dask)",
     )
     add("--version", action="version", version=f"%(prog)s {__version__}")
     add("--json", action="store_true", help="print the report as JSON")

@@ -9,6 +9,7 @@ from .facts.node import NodeFacts
 from .facts.run import RunFacts, Survey
 
 NAME_WIDTH, VERDICT_WIDTH = 15, 9
+LEADS = "dask route"
 
 Document = Dict[str, Any]
 
@@ -92,7 +93,7 @@ def text(facts: RunFacts, verdict: Verdict) -> str:
     indent = "\n" + " " * (NAME_WIDTH + VERDICT_WIDTH)
     lines = []
     # Failures come last, since Spack 1.2 shows only the end of a build's log.
-    for found in sorted(verdict.findings, key=lambda found: found.verdict == FAIL):
+    for found in sorted(verdict.findings, key=lambda f: (f.verdict == FAIL, f.name != LEADS)):
         words = found.message + (f"\n-> {found.remedy}" if found.remedy else "")
         label = f"{found.name:{NAME_WIDTH}}{found.verdict:{VERDICT_WIDTH}}"
         lines.append(label + words.replace("\n", indent))

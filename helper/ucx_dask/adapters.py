@@ -59,10 +59,7 @@ class Adapter(abc.ABC):
         self.gpu_transports = [name for name in names if name.startswith("cuda_")]
         self.has_gpudirect = "cuda_copy" in names and self._adapters_take_gpu_memory(opened)
         self.description = {
-            "binding": self.binding,
-            "binding_version": sys.modules[self.binding].__version__,
-            "version": ".".join(map(str, self._api.get_ucx_version())),
-            "libraries": _ucx_libraries(),
+            **describe_binding(self.binding),
             "settings": chosen,
             "transports": opened,
         }
@@ -218,6 +215,17 @@ def _ucx_libraries() -> List[str]:
     from ucx_check.system import libraries
 
     return [path for path in libraries.mapped() if libraries.name_of(path).startswith("uc")]
+
+
+def describe_binding(name: str) -> Dict[str, Any]:
+    """Describes a binding that has been imported, and the UCX that it has loaded."""
+    module = sys.modules[name]
+    return {
+        "binding": name,
+        "binding_version": module.__version__,
+        "version": ".".join(map(str, module.get_ucx_version())),
+        "libraries": _ucx_libraries(),
+    }
 
 
 def chosen_binding() -> str:

@@ -5,6 +5,7 @@ from typing import Optional
 import dask.config
 
 KEY_DIR = "ucx-dask.key-dir"
+KEY_FILE = "ucx-dask.key-file"
 BINDING = "ucx-dask.binding"
 OPEN_HTTP = "ucx-dask.open-http"
 USE_UCX = "ucx-dask.use-ucx"

@@ -6,6 +6,7 @@ import functools
 import logging
 import socket
 import ssl
+import warnings
 from typing import Any, Dict, Optional
 
 import msgpack
@@ -26,6 +27,8 @@ PREFIX = "tls+ucx://"
 # Any that is not this node's. Nothing is sent to it.
 OUTSIDE_ADDRESS = "198.51.100.1"
 SECONDS_TO_READ_A_REFUSAL = 5.0
+# What a caller answers to a certificate that is not its own.
+OTHER_KEY = ("TLSV1_ALERT_UNKNOWN_CA", "TLSV1_ALERT_DECRYPT_ERROR")
 
 
 def _context(arguments: Dict[str, Any], server: bool) -> ssl.SSLContext:
@@ -88,7 +91,11 @@ class Connector(TLSConnector):
 
 async def _first_bytes(stream: IOStream) -> bytes:
     """Returns the start of what the caller has sent, and leaves it to be read."""
-    loop, descriptor, has_come = asyncio.get_running_loop(), stream.socket.fileno(), asyncio.Event()
+    loop, descriptor, has_come = (
+        asyncio.get_running_loop(),
+        stream.socket.fileno(),
+        asyncio.Event(),
+    )
     while True:
         with contextlib.suppress(BlockingIOError):
             return stream.socket.recv(8, socket.MSG_PEEK)
@@ -164,6 +171,11 @@ class Listener(dask_internals.PeekingListener):
         except OSError as error:
             cause = getattr(error, "real_error", None) or error
             logger.warning("TLS handshake failed with %s: %s", address, cause)
+            if getattr(cause, "reason", None) in OTHER_KEY and not self._arguments.get(
+                "ssl_context"
+            ):
+                # Not a log line, since dask-jobqueue hides those of its scheduler.
+                warnings.warn(keys.caller_has_another(), RuntimeWarning, stacklevel=1)
             if stream.socket:
                 stream.close()
             return None

@@ -28,7 +28,9 @@ logger = logging.getLogger("distributed.comm.ucx_dask")
 
 # Beyond these, the peers that have gone count only in the totals.
 MOST_IDLE_PEERS = 128
-NO_UCX = "tls+ucx: UCX does not work between some processes, so TLS carries their data, more slowly"
+NO_UCX = (
+    "tls+ucx: UCX does not work between some processes, so TLS carries their data, more slowly"
+)
 NO_GPU_ROUTE = "tls+ucx: GPU arrays go through the host, more slowly"
 
 _engines: Dict[asyncio.AbstractEventLoop, "Engine"] = {}
@@ -105,8 +107,14 @@ class Engine:
         # A scheduler and a client in one loop are two peers of each other.
         leads = is_dialer if ours.engine == theirs.engine else ours.engine < theirs.engine
         encrypts = ours.requires_encryption or theirs.requires_encryption
-        peer = self._peer(f"{theirs.engine} {leads} {encrypts}", theirs.name, (ours, theirs), leads)
-        peer.name, peer.ends = theirs.name, (ours, theirs)
+        peer = self._peer(
+            f"{theirs.engine} {leads} {encrypts}", theirs.name, (ours, theirs), leads
+        )
+        peer.name, peer.ends, peer.obstacle = (
+            theirs.name,
+            (ours, theirs),
+            node.obstacle(ours, theirs),
+        )
         return peer
 
     def plain_peer(self, address: str) -> Peer:

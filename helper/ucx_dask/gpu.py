@@ -69,7 +69,9 @@ def for_sending(
                 continue
             ready[index] = host_array(memory.nbytes)
             if memory.nbytes:
-                on_that_gpu.append((cuda.host_address(ready[index]), memory.pointer, memory.nbytes))
+                on_that_gpu.append(
+                    (cuda.host_address(ready[index]), memory.pointer, memory.nbytes)
+                )
             if memory.nbytes >= least_direct and cause:
                 fallbacks[cause] += memory.nbytes
     for ordinal, on_that_gpu in copies.items():

@@ -1,7 +1,7 @@
 """Serializes objects for another worker so that their GPU memory stays on the GPU.
 
-Whatever Dask's `cuda` family describes gives its frames through that: CuPy's arrays, rmm's buffers,
-cuDF's and cuML's objects. They are found at any depth, while the object around them is pickled.
+Whatever Dask's `cuda` family describes gives its frames through that: CuPy's arrays, rmm's
+buffers, and cuDF's objects. They are found at any depth, while the object around them is pickled.
 """
 
 import contextlib

@@ -25,17 +25,18 @@ class BadKey(RuntimeError):
 
 
 def path() -> Path:
-    given = config.text(config.KEY_DIR) or DEFAULT_DIRECTORY
+    setting = config.KEY_FILE if config.text(config.KEY_FILE) else config.KEY_DIR
+    given = config.text(setting) or DEFAULT_DIRECTORY
     for name in re.findall(r"\$\{?(\w+)", given):
         if not os.environ.get(name):
             raise BadKey(
-                f"{config.KEY_DIR} is {given}, but {name} is not set here. Export {name}, or set "
+                f"{setting} is {given}, but {name} is not set here. Export {name}, or set "
                 f"{VARIABLE} to a directory of yours that every node shares."
             )
-    directory = os.path.expanduser(os.path.expandvars(given))
-    if directory.startswith("~"):
+    place = os.path.expanduser(os.path.expandvars(given))
+    if place.startswith("~"):
         raise BadKey(f"{given} names no known home. Set {VARIABLE} to a directory of yours.")
-    return Path(directory, "key.pem").absolute()
+    return Path(place, "key.pem" if setting == config.KEY_DIR else "").absolute()
 
 
 def _create(file: Path) -> None:
@@ -113,6 +114,14 @@ def context(file: Path, server: bool) -> ssl.SSLContext:
 def forget() -> None:
     """Makes the next connection read the key's file again."""
     _contexts.clear()
+
+
+def caller_has_another() -> str:
+    return (
+        f"tls+ucx: a worker or client was turned away, since it has another key than {path()}. "
+        f"If the nodes do not share that directory, export {VARIABLE} with one that they do, "
+        "before you start the cluster."
+    )
 
 
 def mismatch(address: str) -> BadKey:

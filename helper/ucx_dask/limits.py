@@ -44,11 +44,21 @@ def ensure_shared_memory() -> None:
         raise NoLane(Cause(Kind.SHORTAGE, text, "Empty it, or give the container a larger one."))
 
 
-def _lockable_bytes() -> Optional[int]:
+def lockable_bytes() -> Optional[int]:
     """Returns `ulimit -l`, or None if RDMA cannot reach it."""
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     has_rdma = node.ACTIVE in node.this_node().ports.values()
     return limit if has_rdma and 0 <= limit < 2 * MEMORY_LIMIT else None
+
+
+def _lockable_per_pinned_byte() -> int:
+    """Half is left to UCX itself. Each adapter pins a frame again, and UCX takes up to two."""
+    return 2 * min(2, len(node.this_node().ports))
+
+
+def least_lockable_bytes() -> int:
+    """Returns the `ulimit -l` under which a busy worker's smallest pieces keep the bound."""
+    return PIECES_IN_THE_BOUND * SMALLEST_PIECE * _lockable_per_pinned_byte()
 
 
 class Pinning(NamedTuple):
@@ -61,12 +71,10 @@ class Pinning(NamedTuple):
 
     @classmethod
     def of(cls, memory_limit: int) -> "Pinning":
-        bound, lockable = memory_limit // 8, _lockable_bytes()
+        bound, lockable = memory_limit // 8, lockable_bytes()
         if lockable is None:
             return cls(bound, None)
-        # Each adapter that carries a frame pins it again, and UCX takes up to two.
-        adapters = min(2, len(node.this_node().ports))
-        bound = min(bound, lockable // 2 // adapters)
+        bound = min(bound, lockable // _lockable_per_pinned_byte())
         return cls(bound, max(SMALLEST_PIECE, bound // PIECES_IN_THE_BOUND))
 
     @property
@@ -76,7 +84,7 @@ class Pinning(NamedTuple):
 
 def explain(cause: Cause) -> Cause:
     """Adds `ulimit -l` to an error of UCX's, which reports it only as one of input or output."""
-    lockable = _lockable_bytes()
-    if lockable is None or lockable >= 2 * PIECES_IN_THE_BOUND * SMALLEST_PIECE:
+    lockable = lockable_bytes()
+    if lockable is None or lockable >= least_lockable_bytes():
         return cause
     return cause._replace(remedy=f"Raise `ulimit -l`, which is only {lockable >> 10} KiB.")

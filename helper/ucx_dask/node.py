@@ -112,15 +112,16 @@ def obstacle(ours: End, theirs: End) -> Optional[Cause]:
         return Cause(
             Kind.ENCRYPTION,
             "encryption is required, so UCX is used only within a node",
-            "Dask requires it under distributed.comm.require-encryption, and wherever its "
-            "configuration or a Security names TLS files.",
+            "Dask requires it under distributed.comm.require-encryption, and where a Security is "
+            "given its files.",
         )
     if ours.uses_ucx_tcp and theirs.uses_ucx_tcp:
         return None
     if ours.has_active_port and theirs.has_active_port:
         return None
-    if fabric := next(filter(None, sorted(e.other_fabric or "" for e in (ours, theirs))), None):
-        return Cause(Kind.OTHER_FABRIC, f"the nodes' fabric is {fabric}, which tls+ucx cannot use")
+    if fabrics := [e.other_fabric for e in (ours, theirs) if e.other_fabric and not e.has_ports]:
+        text = f"the nodes' fabric is {min(fabrics)}, which tls+ucx cannot use"
+        return Cause(Kind.OTHER_FABRIC, text)
     if not (ours.has_ports and theirs.has_ports):
         return Cause(Kind.NO_RDMA, "the nodes have no RDMA between them")
     remedy = "Have the administrator look at the ports, which `ibstat` lists."

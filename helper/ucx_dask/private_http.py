@@ -100,6 +100,10 @@ def _guard(http_server: HTTPServer) -> None:
     vars(http_server)["handle_stream"] = serve_or_refuse
 
 
+def is_guarded(http_server: HTTPServer) -> bool:
+    return "handle_stream" in vars(http_server)
+
+
 async def close_to_others(server: Any) -> None:
     """Guards the HTTP server of a scheduler or a worker, whether it has started or is yet to."""
     if config.flag(config.OPEN_HTTP, False):
@@ -109,7 +113,7 @@ async def close_to_others(server: Any) -> None:
                 f"Jupyter. Export {config.variable(config.OPEN_HTTP)}=false, or leave Jupyter off."
             )
     elif hasattr(server, "http_server"):
-        if "handle_stream" not in vars(server.http_server):
+        if not is_guarded(server.http_server):
             _guard(server.http_server)
             # It has listened since the scheduler was constructed.
             await server.http_server.close_all_connections()

@@ -1,13 +1,18 @@
 """Builds what `ucx_dask.status` returns. It is plain data, whose keys the reference lists."""
 
+import contextlib
 import os
 import platform
+import sys
 from collections import Counter
 from typing import Any, Dict, List, Optional
 
 import distributed
+import psutil
+from distributed.comm import get_address_host_port, unparse_host_port
+from distributed.comm.utils import get_tcp_server_addresses
 
-from . import __version__, engine, node
+from . import __version__, adapters, config, engine, limits, node, private_http
 from .causes import Cause
 from .meter import Meter
 from .peer import Peer
@@ -52,7 +57,49 @@ def _of_peer(sides: List[Peer]) -> Document:
 def _of_ucx(engines: List[engine.Engine]) -> Optional[Document]:
     drivers = (driver for each in engines for driver in list(each.drivers.values()))
     adapter = next(filter(None, (getattr(driver, "adapter", None) for driver in drivers)), None)
-    return adapter and dict(adapter.description)
+    if adapter:
+        return dict(adapter.description)
+    # The program, or Dask's own ucx://, may have loaded one.
+    imported = next(filter(sys.modules.get, adapters.ADAPTERS), None)
+    if imported:
+        return {**adapters.describe_binding(imported), "settings": None, "transports": None}
+    return None
+
+
+def _of_ports(engines: List[engine.Engine]) -> List[Document]:
+    """Lists the process's listening TCP ports, with what serves each and whom it admits."""
+    known: Dict[int, "tuple[str, str]"] = {}
+    for address, server in (each for one in engines for each in list(one.listeners.values())):
+        known[get_address_host_port(address)[1]] = "tls+ucx", "key"
+        for listener in getattr(server, "listeners", []):
+            scheme = listener.listen_address.partition("://")[0]
+            if scheme != "inproc":
+                admits = "key" if scheme.startswith("tls") else "anyone"
+                known[get_address_host_port(listener.listen_address)[1]] = scheme, admits
+        if http_server := getattr(server, "http_server", None):
+            admits = "owner" if private_http.is_guarded(http_server) else "anyone, as asked"
+            with contextlib.suppress(RuntimeError):  # It has been stopped.
+                known.update(
+                    {a[1]: ("http", admits) for a in get_tcp_server_addresses(http_server)}
+                )
+    has_ucx_tcp = config.flag(config.UCX_TCP, False) and any(each.drivers for each in engines)
+    other = ("ucx", "anyone, as asked") if has_ucx_tcp else ("unknown", "anyone")
+    process = psutil.Process()
+    # psutil 6 has renamed it.
+    sockets = (getattr(process, "net_connections", None) or process.connections)("tcp")
+    return [
+        dict(
+            zip(
+                ("address", "serves", "admits"),
+                (unparse_host_port(ip, port), *known.get(port, other)),
+            )
+        )
+        for ip, port in sorted(each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
+    ]
+
+
+def totals() -> Document:
+    return _of_meter(engine.total_traffic())
 
 
 def of_this_process() -> Document:
@@ -68,7 +115,13 @@ def of_this_process() -> Document:
         "distributed": distributed.__version__,
         "environment": {k: v for k, v in os.environ.items() if k.startswith(("UCX_", "UCXPY_"))},
         "rdma_ports": dict(here.ports),
+        "other_fabric": here.other_fabric,
+        "locked_memory": {
+            "limit": limits.lockable_bytes(),
+            "least": limits.least_lockable_bytes(),
+        },
         "ucx": _of_ucx(engines),
-        **_of_meter(engine.total_traffic()),
+        "ports": _of_ports(engines),
+        **totals(),
         "peers": {name: _of_peer(sides) for name, sides in by_name.items()},
     }

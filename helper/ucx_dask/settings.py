@@ -56,7 +56,8 @@ def _exported_by_a_binding() -> Set[str]:
     return {
         name
         for name, (value, _) in BINDINGS_TUNING.items()
-        if os.environ.get(f"UCX_{name}") == value and f"UCX_{name}={value}".encode() not in at_start
+        if os.environ.get(f"UCX_{name}") == value
+        and f"UCX_{name}={value}".encode() not in at_start
     }
 
 
@@ -88,12 +89,15 @@ def safe_transports(transports: str, with_tcp: bool, with_gpu: bool) -> str:
             kept.append("posix")
         elif not {"tcp", *barred, *([] if with_gpu else ["cuda", "rocm"])} & set(_names(word)):
             kept.append(word)
-    return ",".join(dict.fromkeys(kept + ["tcp"] * with_tcp)) or "self"
+    # With `self`, UCX starts in any case, and its later error can be told from a broken UCX.
+    return ",".join(dict.fromkeys([*kept, *["tcp"] * with_tcp, "self"]))
 
 
 def _admits_shared_memory(transports: str) -> bool:
     names = set(_names(transports))
-    return not names & {*SHARED_MEMORY, "posix"} if _is_exceptions(transports) else "posix" in names
+    return (
+        not names & {*SHARED_MEMORY, "posix"} if _is_exceptions(transports) else "posix" in names
+    )
 
 
 def _cma_can_invalidate(transports: str, libraries: List[str]) -> bool:
@@ -145,7 +149,9 @@ def for_context(
     # So no frame waits in the receiver's memory, and none counts as sent before it is taken.
     chosen.update(TLS=transports, RNDV_THRESH="8192")
     # Both of these allocate System V segments.
-    methods = [each for each in current["ALLOC_PRIO"].split(",") if each not in ("md:sysv", "huge")]
+    methods = [
+        each for each in current["ALLOC_PRIO"].split(",") if each not in ("md:sysv", "huge")
+    ]
     chosen["ALLOC_PRIO"] = ",".join(methods) or "mmap"
     # A node need not have all that `sm` stood for.
     chosen["WARN_INVALID_CONFIG"] = "n"

@@ -96,7 +96,7 @@ def check_prefix(spec: Any) -> str:
     return str(checks[0].prefix if checks else spec.prefix)
 
 
-def check(spec: Any, python: Callable[..., object], *options: str) -> None:
+def check(spec: Any, python: Callable[..., object], *options: str, **extra_env: str) -> None:
     # Through Python, because Spack mends a long #! line only after the install.
     command = [os.path.join(check_prefix(spec), "bin", "ucx-py-check")]
     if spec.satisfies("+dask"):
@@ -104,10 +104,10 @@ def check(spec: Any, python: Callable[..., object], *options: str) -> None:
     # In the source tree, the check would find that the source hides the installed binding.
     with tempfile.TemporaryDirectory() as empty, spack.package.working_dir(empty):
         # --local, because Spack itself may be one of several tasks of an srun.
-        python(*command, "--binding", MODULES[spec.name], "--local", *options)
+        python(*command, "--binding", MODULES[spec.name], "--local", *options, extra_env=extra_env)
 
 
 def record_and_prove(spec: Any, python: Callable[..., object], site_dir: str) -> None:
     record.write(site_dir, MODULES[spec.name], *review(spec))
     # Build hosts may have no network; --test=root goes on to move data.
-    check(spec, python, "--no-transfer")
+    check(spec, python, "--no-transfer", PY_UCX_CHECK_FOR_BUILD="1")

@@ -6,15 +6,17 @@ from pathlib import Path
 
 HELPER = Path(__file__).resolve().parent.parent
 
-# The workers do not inherit sys.path, so they import the binding that the user's programs would.
+# The check's workers do not inherit sys.path, so they import the binding that a user's would.
+# Dask's workers import this file, and must not run the command again.
 LAUNCHER = """\
 #!{python}
 import sys
 
-sys.path.insert(0, {site_dir!a})
-from ucx_check.cli import main
+if __name__ == "__main__":
+    sys.path.insert(0, {site_dir!a})
+    from {package}.cli import main
 
-sys.exit(main())
+    sys.exit(main())
 """
 DASK_ENTRY_POINT = "[distributed.comm.backends]\ntls+ucx = ucx_dask.backend:Backend\n"
 
@@ -28,9 +30,17 @@ def _copy(name: str, site_dir: str, python: str) -> None:
     subprocess.run([python, "-m", "compileall", "-q", str(Path(site_dir, name))], check=True)
 
 
-def dask_backend(site_dir: str, python: str, version: str) -> None:
+def _write_command(command: Path, package: str, site_dir: str, python: str) -> None:
+    command.parent.mkdir(parents=True, exist_ok=True)
+    text = LAUNCHER.format(python=python, site_dir=site_dir, package=package)
+    command.write_text(text, encoding="utf-8")
+    command.chmod(0o755)
+
+
+def dask_backend(bin_dir: str, site_dir: str, python: str, version: str) -> None:
     """Dask finds a backend by the entry point in its metadata."""
     _copy("ucx_dask", site_dir, python)
+    _write_command(Path(bin_dir, "ucx-dask"), "ucx_dask", site_dir, python)
     metadata = Path(site_dir, f"ucx_dask-{version}.dist-info")
     metadata.mkdir()
     (metadata / "METADATA").write_text(
@@ -41,7 +51,4 @@ def dask_backend(site_dir: str, python: str, version: str) -> None:
 
 def check(bin_dir: str, site_dir: str, python: str) -> None:
     _copy("ucx_check", site_dir, python)
-    command = Path(bin_dir, "ucx-py-check")
-    command.parent.mkdir(parents=True, exist_ok=True)
-    command.write_text(LAUNCHER.format(python=python, site_dir=site_dir), encoding="utf-8")
-    command.chmod(0o755)
+    _write_command(Path(bin_dir, "ucx-py-check"), "ucx_check", site_dir, python)

@@ -7,6 +7,7 @@ import hashlib
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -20,6 +21,10 @@ import distributed
 import numpy
 import ucx_dask
 from ucx_dask import keys
+
+if "OTHER_NODES" in os.environ:
+    # Each worker imports this file, and under a name of its own it is on a node of its own.
+    socket.gethostname = lambda: f"node{os.getpid()}"
 
 MIB = 1 << 20
 QUIET = {"dashboard_address": "127.0.0.1:0", "n_workers": 2, "threads_per_worker": 1}
@@ -52,7 +57,7 @@ def security_of(key, **more):
 
 
 def other_key():
-    with dask.config.set({keys.SETTING: "other"}):
+    with dask.config.set({"ucx-dask.key-dir": "other"}):
         keys.context(keys.path(), False)
         return keys.path()
 
@@ -61,9 +66,10 @@ def local_cluster(processes):
     options = {"protocol": "tls+ucx", "processes": processes == "nannies", **QUIET}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         assert not any(client.run(has_loaded_ucx).values()) or processes != "nannies"
+        assert client.submit(abs, -1).result() == 1 and not has_loaded_ucx()
         assert ucx_bytes_of_an_exchange(client) >= 8 * MIB
-        # Neither the scheduler nor the client starts UCX.
-        assert has_loaded_ucx() == (processes != "nannies")
+        # The result has come through the scheduler, which lives in this process.
+        assert ucx_dask.status()["received"]["ucx"] >= 16 * MIB
         plain = cluster.scheduler_address.replace("tls+ucx", "tls")
         with distributed.Client(plain, security=security_of(keys.path())) as guest:
             assert numpy.array_equal(guest.submit(array, MIB, 2).result(), array(MIB, 2))
@@ -80,14 +86,14 @@ def own_security():
     """Dask takes one that is given to require encryption."""
     options = {"protocol": "tls+ucx", "security": security_of(other_key()), **QUIET}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        assert ucx_bytes_of_an_exchange(client) == 8 * MIB
+        assert ucx_bytes_of_an_exchange(client) >= 8 * MIB
     assert not keys.path().exists()
 
 
 @contextlib.contextmanager
-def started(*arguments):
+def started(*arguments, prefix=()):
     with open("log", "a") as log:
-        command = [sys.executable, "-m", "dask", *arguments]
+        command = [*prefix, sys.executable, "-m", "dask", *arguments]
         process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
     try:
         yield process
@@ -110,7 +116,125 @@ def commands():
             addresses = [client.scheduler.address, *client.nthreads()]
             assert all(each.startswith("tls+ucx://192.0.2.1:") for each in addresses), addresses
         with distributed.Client("tls+ucx://192.0.2.1:8786") as client:
-            assert ucx_bytes_of_an_exchange(client) == 8 * MIB
+            assert ucx_bytes_of_an_exchange(client) >= 8 * MIB
+
+
+def every_way_that_data_takes():
+    import dask.array
+
+    def through_ucx(work):
+        def sent():
+            workers = client.run(ucx_dask.traffic).values()
+            return ucx_dask.traffic()["ucx"] + sum(each["ucx"] for each in workers)
+
+        before = sent()
+        assert work()
+        return sent() - before
+
+    class Store:
+        def swap(self, new):
+            old, self.value = getattr(self, "value", None), new
+            return old
+
+    def fetch_from_within_a_task():
+        with distributed.worker_client() as inner:
+            return zlib.crc32(inner.submit(array, 4 * MIB, 3, workers=[first]).result())
+
+    options = {"protocol": "tls+ucx", **QUIET}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        (first, second), value = client.nthreads(), array(4 * MIB, 3)
+        for direct, hops in ((False, 2), (True, 1)):
+            future = client.submit(array, 4 * MIB, 3)
+            gather = functools.partial(client.gather, future, direct=direct)
+            assert through_ucx(lambda g=gather: (g() == value).all()) == hops * 4 * MIB
+            scatter = functools.partial(client.scatter, value, hash=False, direct=direct)
+            assert through_ucx(scatter) == hops * 4 * MIB
+        rows = dask.array.from_array(value.reshape(2048, 2048), (256, -1)).persist()
+        columns = rows.rechunk((-1, 1024), method="p2p")
+        distributed.wait(rows)
+        assert through_ucx(lambda: distributed.wait(columns.persist())) >= MIB
+        assert (columns.compute() == value.reshape(2048, 2048)).all()
+        actor = client.submit(Store, actor=True).result()
+        actor.swap(value).result()
+        assert through_ucx(lambda: (actor.swap(None).result() == value).all()) >= 4 * MIB
+        within = client.submit(fetch_from_within_a_task, workers=[second])
+        assert within.result() == zlib.crc32(value)
+        assert not any(each["fallbacks"] for each in client.run(ucx_dask.status).values())
+
+
+def a_shuffle():
+    import dask.dataframe
+    import pandas
+
+    table = pandas.DataFrame({"key": array(MIB, 1), "value": numpy.arange(MIB)})
+    options = {"protocol": "tls+ucx", **QUIET}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        parts = dask.dataframe.from_pandas(table, npartitions=4).persist()
+        shuffled = parts.shuffle("key", shuffle_method="p2p")
+        assert sum(shuffled.map_partitions(lambda part: part.key.nunique()).compute()) == 255
+        assert shuffled.compute().sort_values("value").equals(table)
+        for worker, status in client.run(ucx_dask.status).items():
+            (other,) = set(client.nthreads()) - {worker}
+            assert status["peers"][other]["sent"]["ucx"] > MIB and not status["fallbacks"]
+
+
+GUEST = """
+import sys, zlib, distributed, numpy
+with distributed.Client(sys.argv[1]) as client:
+    value = numpy.arange(1 << 20)
+    assert client.submit(zlib.crc32, client.scatter(value)).result() == zlib.crc32(value)
+    assert (client.submit(numpy.arange, 1 << 20).result() == value).all()
+assert "libucp" not in open("/proc/self/maps").read()
+"""
+
+
+def a_client_on_tls_alone(path, kind):
+    """`path` is that client's PYTHONPATH."""
+    options = {"protocol": "tls+ucx", **QUIET, "n_workers": 1}
+    with distributed.LocalCluster(**options) as cluster:
+        command = [sys.executable, "-c", GUEST, cluster.scheduler_address]
+        subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, check=True, timeout=100)
+        (fallback,) = ucx_dask.status()["fallbacks"]
+        assert (fallback["kind"], fallback["is_fault"]) == (kind, False)
+
+
+def move_for_ever(address, direction, ready):
+    with distributed.Client(address) as client:
+        value = array(SIZE // 4, 1)
+        future = client.scatter(value, hash=False)
+        future.result()
+        ready.set()
+        while True:
+            future.result() if direction == "gather" else client.scatter(value, hash=False)
+
+
+def the_scheduler_outlives_its_clients(rounds):
+    """Each client moves data all the time, so a signal at a random moment meets a transfer."""
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["__main__", "ucx_dask.backend"])
+    moments, file = numpy.random.default_rng(0), ["--scheduler-file", "scheduler.json"]
+    with started("scheduler", "--protocol", "tls+ucx", *file), started("worker", *file):
+        client = distributed.Client(scheduler_file="scheduler.json")
+        client.wait_for_workers(1, timeout=100)
+        pid = client.run_on_scheduler(os.getpid)
+        for number in range(int(rounds)):
+            direction, ready = ("gather", "scatter")[number % 2], processes.Event()
+            arguments = client.scheduler.address, direction, ready
+            victim = processes.Process(target=move_for_ever, args=arguments, daemon=True)
+            victim.start()
+            assert ready.wait(100)
+            time.sleep(moments.uniform(0, 0.1))
+            os.kill(victim.pid, signal.SIGSTOP if number % 4 > 1 else signal.SIGKILL)
+            for _ in range(2):
+                value, before = array(SIZE // 4, number), ucx_dask.traffic()["ucx"]
+                assert zlib.crc32(client.scatter(value, hash=False).result()) == zlib.crc32(value)
+                assert ucx_dask.traffic()["ucx"] - before == value.nbytes
+                victim.kill()
+            victim.join()
+        status = client.run_on_scheduler(ucx_dask.status)
+        assert client.run_on_scheduler(os.getpid) == pid
+        assert not any(each["is_fault"] for each in status["fallbacks"])
+        client.close()
 
 
 def the_client_is_warned_once():
@@ -129,10 +253,10 @@ SIZE = 128 * MIB
 
 def in_next_transfer(fault, proof):
     """In the receiver. The file says whether the frame's end was still to come."""
-    from ucx_dask import comm
+    from ucx_dask import message
 
     def watched_array(size):
-        comm.host_array, target = honest, numpy.zeros(size, "u1")
+        message.host_array, target = honest, numpy.zeros(size, "u1")
 
         def watch():
             while not target[0]:
@@ -143,7 +267,7 @@ def in_next_transfer(fault, proof):
         threading.Thread(target=watch, daemon=True).start()
         return target.data
 
-    honest, comm.host_array = comm.host_array, watched_array
+    honest, message.host_array = message.host_array, watched_array
 
 
 def dask_recovers(name, rounds):
@@ -198,7 +322,7 @@ def many_start_together(count):
 
 def errors_of_bad_keys():
     def error_under(directory):
-        with dask.config.set({keys.SETTING: directory}):
+        with dask.config.set({"ucx-dask.key-dir": directory}):
             try:
                 keys.context(keys.path(), True)
             except keys.BadKey as error:
@@ -213,7 +337,7 @@ def errors_of_bad_keys():
     }
     contents["no key"] = good[good.index(b"-----BEGIN CERT") :]
     for name, content in contents.items():
-        Path(name).mkdir()
+        Path(name).mkdir(0o700)
         Path(name, "key.pem").write_bytes(content)
         Path(name, "key.pem").chmod(0o640 if name == "open" else 0o600)
         expected = "Other users can read" if name == "open" else "is damaged"
@@ -221,8 +345,19 @@ def errors_of_bad_keys():
         assert Path(name, "key.pem").read_bytes() == content
     assert f"Set {keys.VARIABLE}" in error_under("/proc/no-home")
     assert error_under(" ~/typed by hand/ ") is None and Path("typed by hand/key.pem").exists()
-    os.environ["PATH"] = "/nowhere"
-    assert "needs the command `openssl`" in error_under("new")
+
+
+def the_key_admits_its_holder(*variables):
+    async def main():
+        accepted = asyncio.Queue()
+        async with distributed.comm.listen("tls+ucx://127.0.0.1:0", accepted.put) as listener:
+            ends = await distributed.comm.connect(listener.contact_address), await accepted.get()
+            await ends[0].write("hello")
+            assert await ends[1].read() == "hello"
+            await asyncio.gather(*(end.close() for end in ends))
+
+    os.environ.update(each.split("=") for each in variables)
+    asyncio.run(main())
 
 
 def strangers_are_refused():
@@ -241,7 +376,7 @@ def strangers_are_refused():
             trusting = distributed.Security(tls_ca_file=str(keys.path()), tls_client_cert=theirs)
             assert await attempt(address.replace("tls+ucx", "tls"), security=trusting)
             assert await attempt(address.replace("tls+ucx", "tcp"))
-            with dask.config.set({keys.SETTING: "other"}):
+            with dask.config.set({"ucx-dask.key-dir": "other"}):
                 assert f"{address} has another key than {theirs}" in str(await attempt(address))
                 command = [sys.executable, "-m", "dask", "worker", "--no-nanny", address]
                 worker = await asyncio.to_thread(

@@ -15,15 +15,18 @@ def scenario(request, dask_backend, tmp_path):
 
     def run(name, *arguments, on="ucxx", dask=downloads.NEWER_DASK, noisy=False, **environ):
         paths, python = environ.pop("paths", []), environ.pop("python", sys.executable)
+        status = environ.pop("status", 0)
         if on == "ucxx":
             site = downloads.ucxx_site()
         else:
             site = on and request.getfixturevalue(on).site_dir
         file, function = name.split(".")
         env = dask_stack.environment(site, dask_backend, tmp_path, dask, python, **environ)
-        env["PYTHONPATH"] += "".join(f":{path}" for path in paths)
+        env["PYTHONPATH"] = ":".join(map(str, [*paths, env["PYTHONPATH"], Path(__file__).parent]))
         script = Path(__file__).with_name(f"{file}_scenarios.py")
-        result = isolated(python, script, function, *arguments, env=env, cwd=tmp_path)
+        result = isolated(
+            python, script, function, *arguments, env=env, cwd=tmp_path, status=status
+        )
         assert noisy or result.output == ""
         return result.output
 

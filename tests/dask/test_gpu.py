@@ -1,32 +1,24 @@
 """GPU arrays over tls+ucx://, through UCX's own CUDA transports. The driver and CuPy are mocks."""
 
 import re
-from pathlib import Path
 
 import pytest
 from support import downloads
-from support.downloads import NEWEST_DASK, OLDEST_DASK
+from support.downloads import NEWER_DASK, NEWEST_DASK, OLDEST_DASK
 from support.probes import MOCK_CUPY, copied_by_ipc, mock_gpus
 
 pytestmark = pytest.mark.slow
 MIB = 1 << 20
-# Like the real one, it does not tell Dask its size.
-CUDF = """
-class DataFrame:
-    def __init__(self, size):
-        self.data = bytes(size)
-
-    def __len__(self):
-        return len(self.data)
-"""
+MOCK_RMM = MOCK_CUPY.with_name("mock_rmm")
 
 
 @pytest.fixture
 def on_gpus(scenario, tmp_path):
     def run(name, *arguments, more=(), **options):
         options = {
-            "paths": [MOCK_CUPY, Path(__file__).parent, *more],
+            "paths": [MOCK_CUPY, *more],
             **mock_gpus(tmp_path),
+            "MOCK_GPU_LAG": 2000,
             **options,
         }
         output = scenario(f"gpu.{name}", *arguments, noisy=True, **options)
@@ -38,30 +30,45 @@ def on_gpus(scenario, tmp_path):
 
 @pytest.mark.parametrize(
     "on, dask",
-    [("ucxx", NEWEST_DASK), pytest.param("binding", OLDEST_DASK, marks=pytest.mark.sweep)],
+    [("ucxx", NEWER_DASK), pytest.param("binding", OLDEST_DASK, marks=pytest.mark.sweep)],
 )
 def test_arrays_of_every_shape_go_from_gpu_to_gpu_and_none_is_stale(on_gpus, on, dask):
     assert on_gpus("without_dask_cuda", on=on, dask=dask) > 41 * MIB
 
 
 @pytest.mark.parametrize(
-    "environ, cause",
+    "arguments, environ",
     [
-        ({"UCX_TLS": "sm"}, "a UCX without cuda_copy"),
-        pytest.param({"UCX_TLS": "^cuda_ipc"}, "without cuda_ipc", marks=pytest.mark.sweep),
-        ({"MOCK_GPU_FAULT": "corrupt"}, "a test message in GPU memory arrived changed"),
+        (["CUDA IPC does not work"], {"MOCK_GPU_FAULT": "no-ipc"}),
+        (["from an async pool", "async", 0], {}),
+        (["allocates managed memory", "managed", 1], {}),
+        (["allocates managed memory", "managed", 0], {}),
+        (["from an async pool", "async", 1], {}),
+        (["a UCX without cuda_copy"], {"UCX_TLS": "sm"}),
+        (["without cuda_ipc"], {"UCX_TLS": "^cuda_ipc"}),
+        (["a test message in GPU memory arrived changed"], {"MOCK_GPU_FAULT": "corrupt"}),
+        (["no GPUDirect RDMA"], {"OTHER_NODES": 1, "DASK_UCX_DASK__UCX_TCP": True}),
+        (["the nodes have no RDMA"], {"OTHER_NODES": 1}),
     ],
+    ids=lambda each: " ".join(map(str, each)),
 )
-def test_where_ucx_cannot_move_them_they_take_the_host_with_one_warning(on_gpus, environ, cause):
-    assert on_gpus("through_the_host", cause, **environ) < 9 * MIB
+@pytest.mark.sweep_all_but("IPC does not", "async 0", "managed 1", "GPUDirect")
+def test_what_ucx_cannot_move_takes_one_copy_a_side_and_one_warning(on_gpus, arguments, environ):
+    assert on_gpus("through_the_host", *arguments, **environ) < MIB
 
 
-def test_cudfs_large_objects_take_the_host_with_one_warning(on_gpus, tmp_path):
-    # The real one needs a real GPU. Dask imports the second file.
-    (tmp_path / "cudf/comm").mkdir(parents=True)
-    (tmp_path / "cudf/__init__.py").write_text(CUDF)
-    (tmp_path / "cudf/comm/serialize.py").touch()
-    assert 8 * MIB <= on_gpus("as_cudfs", more=[tmp_path]) < 9 * MIB
+@pytest.mark.parametrize("dask", [NEWEST_DASK, pytest.param(NEWER_DASK, marks=pytest.mark.sweep)])
+def test_whatever_dasks_cuda_family_describes_goes_from_gpu_to_gpu(on_gpus, dask):
+    # The real cuDF needs a real GPU. The newest Dask's serializers need rmm, and no numba.
+    assert on_gpus("what_describes_itself_as_cudf_does", more=[MOCK_RMM], dask=dask) >= 24 * MIB
+
+
+def test_a_message_costs_one_wait_for_a_stream_and_none_in_the_event_loop(on_gpus):
+    assert on_gpus("a_message_costs_one_wait_and_none_in_the_loop") > 13 * MIB
+
+
+def test_a_worker_has_its_context_before_ucx_starts_and_a_scheduler_takes_none(on_gpus):
+    assert on_gpus("only_workers_take_a_context") < MIB
 
 
 @pytest.mark.parametrize(

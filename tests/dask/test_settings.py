@@ -1,22 +1,77 @@
-"""What UCX_TLS becomes. The scenarios show that UCX takes it."""
+"""What UCX is told, and when two ends can have a lane. The scenarios show that UCX takes it."""
+
+import json
 
 import pytest
-from ucx_dask import settings
+
+NO_GPU = ",cuda_copy,cuda_ipc,gdr_copy,rocm_copy,rocm_ipc"
+# As typed; for a worker with a GPU; for a scheduler; and with ucx-dask.ucx-tcp.
+TRANSPORTS = [
+    ("", "^sysv,tcp", f"^sysv,tcp{NO_GPU}", "^sysv"),
+    ("all", "^sysv,tcp", f"^sysv,tcp{NO_GPU}", "^sysv"),
+    ("^cma", "^cma,sysv,tcp", f"^cma,sysv,tcp{NO_GPU}", "^cma,sysv"),
+    (" ^ tcp", "^sysv,tcp", f"^sysv,tcp{NO_GPU}", "^sysv"),
+    ("mm,cuda", "posix,xpmem,cuda,self", "posix,xpmem,self", "posix,xpmem,cuda,tcp,self"),
+    ("rc, TCP ,sm", *["rc,posix,xpmem,cma,knem,self"] * 2, "rc,posix,xpmem,cma,knem,tcp,self"),
+    ("ud:aux,\\tcp,tcp:aux", "ud:aux,self", "ud:aux,self", "ud:aux,tcp,self"),
+    ("sysv,self", "posix,self", "posix,self", "posix,self,tcp"),
+    ("tcp", "self", "self", "tcp,self"),
+]
 
 
-@pytest.mark.parametrize(
-    "typed, asked, without",
-    [
-        ("", False, "^tcp,sysv"),
-        ("all", False, "^tcp,sysv"),
-        ("^cma", False, "^cma,tcp,sysv"),
-        ("^tcp", False, "^tcp,tcp,sysv"),
-        ("rc,mm", False, "rc,posix,xpmem"),
-        ("rc, TCP ,sm", True, "rc,posix,xpmem,cma,knem"),
-        ("ud:aux,\\tcp", True, "ud:aux"),
-        ("tcp", True, "self"),
-    ],
-)
-def test_only_its_name_asks_for_tcp(monkeypatch, typed, asked, without):
-    monkeypatch.setenv("UCX_TLS", typed)
-    assert (settings.asks_for_tcp(), settings.without_open_doors(typed, False)) == (asked, without)
+@pytest.fixture
+def answer(scenario):
+    return lambda *words, **more: json.loads(
+        scenario(f"settings.{words[0]}", *words[1:], noisy=True, **more)
+    )
+
+
+def test_ucx_tls_never_brings_tcp_or_sysv(answer):
+    assert answer("transports", *(row[0] for row in TRANSPORTS)) == [
+        list(r[1:]) for r in TRANSPORTS
+    ]
+
+
+def adapter(root, name, state, node_type="1: CA", driver="mlx5_core"):
+    (root / name / "ports/1").mkdir(parents=True)
+    (root / name / "device").mkdir()
+    (root / name / "node_type").write_text(node_type + "\n")
+    (root / name / "device/uevent").write_text(f"DRIVER={driver}\nPCI_CLASS=20700\n")
+    (root / name / "ports/1/state").write_text(state + "\n")
+
+
+def test_the_fabric_decides_whether_ucx_is_tried_and_whether_anyone_is_warned(answer, tmp_path):
+    adapter(tmp_path / "up", "mlx5_0", "4: ACTIVE")
+    adapter(tmp_path / "up", "irdma0", "4: ACTIVE", "4: RNIC", "ice")
+    adapter(tmp_path / "down", "mlx5_0", "1: DOWN")
+    adapter(tmp_path / "deferred", "mlx5_0", "5: ACTIVE_DEFER")
+    adapter(tmp_path / "efa", "rdmap0", "4: ACTIVE", "7: unspecified", "efa")
+    adapter(tmp_path / "iwarp", "cxgb4_0", "4: ACTIVE", "4: RNIC", "cxgb4")
+    adapter(tmp_path / "usnic", "usnic_0", "4: ACTIVE", "6: usNIC UDP", "enic")
+    expected = {
+        "up up": None,
+        "up down": "fault: the RDMA ports of one node are down",
+        "deferred up": "fault: the RDMA ports of one node are down",
+        "down down": "the nodes' RDMA ports are down",
+        "up none": "the nodes have no RDMA between them",
+        "efa efa": "the nodes' fabric is EFA, which tls+ucx cannot use",
+        "iwarp iwarp": "the nodes' fabric is iWARP, which tls+ucx cannot use",
+        "none usnic": "the nodes' fabric is usNIC, which tls+ucx cannot use",
+    }
+    assert answer("obstacles", *expected) == expected
+
+
+def test_the_bound_on_pinned_memory_follows_the_memory_limit_and_ulimit(answer, tmp_path):
+    adapter(tmp_path / "up", "mlx5_0", "4: ACTIVE")
+    # In MiB: a worker's limit and `ulimit -l`, and then the bound and the size of a piece.
+    expected = {"8192 -1": [1024, None], "8192 512": [256, 2], "1024 512": [128, 1]}
+    assert answer("pinning", *expected) == expected
+    adapter(tmp_path / "up", "mlx5_1", "4: ACTIVE")
+    assert answer("pinning", "8192 512", "8192 8") == {"8192 512": [128, 1], "8192 8": [2, 0.25]}
+
+
+@pytest.mark.parametrize("setting", ["USE_UCX", "OPEN_HTTP"])
+def test_a_setting_that_means_nothing_is_refused(scenario, setting):
+    environ = {f"DASK_UCX_DASK__{setting}": "maybe", "status": 1, "noisy": True}
+    output = scenario("cluster.the_key_admits_its_holder", **environ)
+    assert f"(DASK_UCX_DASK__{setting}) is 'maybe'. Write true or false." in output

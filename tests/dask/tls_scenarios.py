@@ -23,7 +23,7 @@ FORGED_RECORD = b"\x17\x03\x03\x00\x20" + bytes(32)
 
 def own_context(server):
     """As a user's Security gives."""
-    return {"ssl_context": keys.context.__wrapped__(keys.path(), server)}
+    return {"ssl_context": keys.new_context(keys.path(), server)}
 
 
 def a_missing_file():

@@ -16,7 +16,7 @@ EXAMPLES_LINE = (
 def install_backend(directory):
     """As its recipe and the check's do. Returns the directory, for PYTHONPATH."""
     ship.check(str(directory / "bin"), str(directory), sys.executable)
-    ship.dask_backend(str(directory), sys.executable, "0")
+    ship.dask_backend(str(directory / "bin"), str(directory), sys.executable, "0")
     return directory
 
 

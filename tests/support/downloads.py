@@ -118,6 +118,21 @@ def dask_extras_site():
     return kept(name, install)
 
 
+def pyarrow_site():
+    name = f"python{python_version(sys.executable)}-pyarrow"
+    return kept(name, lambda d: pip("install", "--no-deps", "--target", d, "pyarrow==21.*"))
+
+
+def prometheus_site():
+    """Without it, Dask has no /metrics."""
+    return kept("prometheus", lambda d: pip("install", "--target", d, "prometheus-client==0.23.*"))
+
+
+def jupyter_site():
+    name = f"python{python_version(sys.executable)}-jupyter"
+    return kept(name, lambda d: pip("install", "--target", d, "jupyter-server==2.17.*"))
+
+
 def conda(*packages, alone=False):
     def create(directory):
         if not shutil.which("micromamba"):

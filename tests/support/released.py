@@ -7,7 +7,7 @@ import pytest
 from .commands import CHECKOUT, run
 
 # Each release whose stored files differ, the latest last.
-FIRST, LATEST = "477b01d", "50f4f8c"
+FIRST, WITH_UCXX, LATEST = "477b01d", "50f4f8c", "bc60e01"
 
 
 def checkout(directory, commit=LATEST):

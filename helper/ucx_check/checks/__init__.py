@@ -6,7 +6,7 @@ A new diagnosis is one function, and its place in one of these lists.
 from dataclasses import replace
 from typing import Callable, Dict, Iterable, Iterator, List, NamedTuple, Sequence
 
-from ..facts.node import FOR_BUILD, NodeFacts
+from ..facts.node import FOR_DASK, NodeFacts
 from ..facts.run import RunFacts
 from . import cluster, gpu, host, identity, job, network, plugins, settings, traffic
 from .bench import judge_bench
@@ -45,6 +45,7 @@ NODE_CHECKS: Sequence[Callable[[NodeFacts], Iterable[Finding]]] = (
     network.bridge,
     network.too_many_devices,
     host.limits,
+    host.locked_memory,
     host.shared_memory,
     gpu.gpus,
     gpu.pynvml,
@@ -52,6 +53,15 @@ NODE_CHECKS: Sequence[Callable[[NodeFacts], Iterable[Finding]]] = (
     settings.multi_buffer,
     settings.environment,
     settings.config_files,
+)
+# These concern the binding's high layer, and so Dask's ucx://, but not tls+ucx://.
+HIGH_LAYER_CHECKS = (
+    host.efa,
+    host.threads,
+    host.locked_memory,
+    network.address,
+    network.bridge,
+    settings.multi_buffer,
 )
 ECHO_CHECKS: Sequence[Callable[[EchoFacts], Iterable[Finding]]] = (
     traffic.mtu,
@@ -85,7 +95,8 @@ class Verdict(NamedTuple):
 
 
 def judge_node(facts: NodeFacts) -> List[Finding]:
-    return [found for check in NODE_CHECKS for found in check(facts)]
+    left_out = HIGH_LAYER_CHECKS if facts.purpose == FOR_DASK else ()
+    return [found for check in NODE_CHECKS if check not in left_out for found in check(facts)]
 
 
 def judge_echo(facts: EchoFacts) -> List[Finding]:
@@ -106,7 +117,7 @@ def _of_task(run: RunFacts, rank: int, has_network: bool) -> Iterator[Finding]:
         # The requirement is the network's, wherever the run has one.
         required = () if has_network and task.host == following.host else run.demands.transports
         yield from judge_echo(EchoFacts(task.echo, task.node, peer, required))
-    if run.survey and task.node.purpose != FOR_BUILD and run.speaks_for_gpus(rank):
+    if run.survey and task.node.echoes and run.speaks_for_gpus(rank):
         yield from judge_gpu(task.node, run.gpu_echoes_of(rank), run.demands)
 
 
@@ -133,11 +144,14 @@ def judge(run: RunFacts) -> Verdict:
     if findings := list(cluster.other_releases(run)):
         return Verdict(findings, of_tasks)
     findings = [*_merged(run, of_tasks), *(found for check in RUN_CHECKS for found in check(run))]
-    if run.survey:
+    if run.survey and run.nodes[0].echoes:
         findings += judge_links(run.survey.links, run.demands.bandwidth)
     if not has_failed(findings):
         findings += cluster.coverage(run)
     if run.survey and run.survey.dask:
+        # Its own finding names a fabric that tls+ucx:// cannot use, and is no warning.
+        if any(worker.other_fabric for worker in run.survey.dask.workers or []):
+            findings = [found for found in findings if found.name != "rdma" or found.verdict == OK]
         findings += judge_dask(run.survey.dask, run)
     if run.survey and run.survey.bench:
         findings += judge_bench(run.survey.bench)

@@ -3,7 +3,6 @@
 from typing import Dict, Iterator, List
 
 from .. import __version__
-from ..facts.node import FOR_BUILD
 from ..facts.rates import bit_rate_text
 from ..facts.run import RunFacts
 from .finding import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, names
@@ -125,7 +124,7 @@ def solitude(run: RunFacts) -> Iterator[Finding]:
         message += f" {sign} is set, by a launcher whose tasks the check cannot join."
         remedy = "Use srun, mpirun or flux run. For a check of each node by itself, give --local."
     elif run.solitude.by_command:
-        remedy = "`dask` works within a node. For the links, run the check without it."
+        remedy = "One task is enough for a running cluster. Start the check with no launcher."
     if run.demands.bandwidth or run.demands.transports:
         message += " So no link between nodes was held to what you require."
         yield Finding("nodes", FAIL, message, f"{remedy} If this node is all, give --local.")
@@ -136,13 +135,14 @@ def solitude(run: RunFacts) -> Iterator[Finding]:
 def coverage(run: RunFacts) -> Iterator[Finding]:
     """What a run in which nothing else failed has proved."""
     tasks, hosts = len(run.tasks), run.hosts
-    if run.nodes[0].purpose == FOR_BUILD:
+    unverified = [task.host for task in run.tasks if not (task.echo and task.echo.transfer)]
+    if not run.nodes[0].moves_data:
         yield Finding("transfer", UNKNOWN, "not tried")
-    elif unverified := [task.host for task in run.tasks if not (task.echo and task.echo.transfer)]:
+    elif run.nodes[0].echoes and unverified:
         message = f"The task after {names(unverified)} was not ready in time."
         yield Finding("nodes", FAIL, message, "Raise --timeout.")
     elif not run.survey:
-        message = f"{hosts[0]} (task 0) did not finish timing the links."
+        message = f"{hosts[0]} (task 0) did not finish its measurements."
         yield Finding("links", FAIL, message, "Look for a crash there, or raise --timeout.")
     elif len(hosts) > 1:
         yield Finding("nodes", OK, f"{tasks} tasks on {names(hosts, MOST_NAMES)}")

@@ -6,11 +6,11 @@ from typing import Iterator, List, Mapping, Optional, Sequence
 from ..bindings import Binding
 from ..facts import dask as steps
 from ..facts import transports
-from ..facts.dask import TLS_UCX, Dask, Failure, GpuJob, Job, Stack
-from ..facts.link import Echo, GpuEcho
-from ..facts.node import FOR_BUILD, NodeFacts
+from ..facts.dask import TLS_UCX, Dask, DaskWorker, Failure, Job, Stack
+from ..facts.link import Echo
+from ..facts.node import FOR_DASK_UCX, NodeFacts
 from ..facts.run import RunFacts
-from . import dask_workers
+from . import dask_routes, dask_workers
 from .finding import FAIL, OK, UNKNOWN, WARN, Finding, names
 from .gpu_memory import judge_gpu
 from .settings import MULTI_BUFFER_IS_ON, as_typed, senders_warnings
@@ -44,14 +44,14 @@ def what_a_job_needs(node: NodeFacts, stack: Stack) -> Iterator[Finding]:
     if stack.pickle_error:
         message = f"Dask cannot send a lambda to a worker: {stack.pickle_error}"
         yield Finding("dask", FAIL, message, "Take a newer cloudpickle, or an older Python.")
-    if node.purpose == FOR_BUILD:
+    if node.is_build:
         return
     if stack.key_error:
         yield Finding("dask key", FAIL, stack.key_error, "Mend that, and run the check again.")
-    if stack.default_host.startswith("127.") and node.addresses:
+    if node.purpose == FOR_DASK_UCX and stack.default_host.startswith("127.") and node.addresses:
         message = (
             f"This node has no default route, and its name gives {stack.default_host}. A "
-            "scheduler that is started by hand on tcp:// or ucx:// would publish that address."
+            "scheduler that is started by hand on ucx:// would publish that address."
         )
         remedy = f"Write the protocol {TLS_UCX}://, or give it --host {node.addresses[0]}."
         yield Finding("dask address", WARN, message, remedy)
@@ -67,7 +67,7 @@ def _lacking(settings: Mapping[str, str], usable: Sequence[str]) -> List[str]:
 
 def settings(node: NodeFacts, stack: Stack) -> Iterator[Finding]:
     """Of Dask's own ucx://. They have no part in tls+ucx://."""
-    if not stack.ucx_protocol:
+    if not (stack.ucx_protocol and node.purpose == FOR_DASK_UCX):
         return
     if stack.multi_buffer:
         yield MULTI_BUFFER_IS_ON
@@ -79,10 +79,8 @@ def settings(node: NodeFacts, stack: Stack) -> Iterator[Finding]:
     if usable and (lacking := _lacking(own, usable)):
         message = f"Dask asks for {as_typed(own)}, but this node has no usable {names(lacking)}."
         remedy = f"Run where it has, or turn that off in {DASKS_CONFIGURATION}."
-        # UCX would go on over TCP. With no transfer, this may be a build host.
-        yield Finding(
-            "dask settings", WARN if node.purpose == FOR_BUILD else FAIL, message, remedy
-        )
+        # UCX would go on over TCP.
+        yield Finding("dask settings", WARN if node.is_build else FAIL, message, remedy)
     elif has_rdma and set(asked) <= {"tcp", "cuda_copy", "cuda_ipc"}:
         message = f"Dask asks for {as_typed(own)}, which leaves this node's RDMA port idle."
         remedy = f"Turn on `infiniband` in {DASKS_CONFIGURATION}."
@@ -133,7 +131,6 @@ def _stopped(found: Dask, node: NodeFacts, failure: Failure) -> Finding:
     if "No module named" not in cause:
         install = "Look for a fault in Dask's configuration, and for a dask of another version."
     derived = as_typed(found.settings_in_force(node.environment))
-    scheme = TLS_UCX if found.stack and found.stack.protocol == TLS_UCX else "tls"
     name, message, remedy = {
         steps.IMPORT: ("dask", f"Cannot import distributed: {cause}", install),
         steps.ECHO: (
@@ -141,14 +138,9 @@ def _stopped(found: Dask, node: NodeFacts, failure: Failure) -> Finding:
             f"Under Dask's settings, no data moves: {cause}",
             f"Try without {derived}. Dask has that from {DASKS_CONFIGURATION}.",
         ),
-        steps.KEY: (
-            "dask job",
-            f"Cannot make a key for the cluster: {cause}",
-            f"Put a working `openssl` on PATH. {TLS_UCX}:// needs it too.",
-        ),
         steps.JOB: (
             "dask job",
-            f"A cluster on {scheme}:// failed: {cause}",
+            f"`ucx-dask run` failed: {cause}",
             "Look at Dask's configuration, and try the distributed that +dask brings.",
         ),
         steps.FILE: (
@@ -166,45 +158,22 @@ def _stopped(found: Dask, node: NodeFacts, failure: Failure) -> Finding:
     return Finding(name, FAIL, message, remedy + late)
 
 
-def _moved(job: Job) -> str:
-    return f"{job.bytes >> 20} MiB moved between two workers and verified"
-
-
-def job_without_ucx(binding: Binding, stack: Stack, over_tcp: Job, verdict: str) -> Finding:
+def no_job(binding: Binding, stack: Stack, verdict: str) -> Finding:
     message = (
-        f"{_moved(over_tcp)}, but on tls://. Dask was not tried over UCX.\n"
-        f"{TLS_UCX}:// cannot be used: {stack.tls_ucx_error}. "
+        f"Dask was not tried over UCX. {TLS_UCX}:// cannot be used: {stack.tls_ucx_error}. "
         f"On {stack.protocol}://, any other user could run code on the cluster."
     )
     return Finding("dask job", verdict, message, _get_tls_ucx(binding))
 
 
-def job(over_ucx: Job, over_tcp: Optional[Job]) -> Finding:
-    if over_ucx.ucx_failure or over_ucx.ucx_bytes < over_ucx.bytes:
-        cause = over_ucx.ucx_failure or "the workers did not try UCX"
-        message = f"On {TLS_UCX}://, the arrays went through TLS: {cause}"
-        remedy = "Within a node it needs shared memory. Let UCX_TLS admit `sm`, or unset it."
-        return Finding("dask job", FAIL, message, remedy)
-    tcp = f"{over_tcp.seconds:.2f} s" if over_tcp else "not timed"
-    message = f"{_moved(over_ucx)}: {over_ucx.seconds:.2f} s on {TLS_UCX}://, {tcp} on tls://"
+def job(found: Job, without_ucx: Optional[Job], workers: int) -> Finding:
+    message = (
+        f"{found.bytes >> 20} MiB moved between {workers} workers and verified: "
+        f"{found.seconds:.2f} s"
+    )
+    if without_ucx and found.ucx_bytes:
+        message += f", against {without_ucx.seconds:.2f} s through TLS alone"
     return Finding("dask job", OK, message)
-
-
-def gpu_job(found: GpuJob, ucx_failure: Optional[str], echoes: Sequence[GpuEcho]) -> Finding:
-    if found.error:
-        remedy = "See whether CuPy works here, in two processes at once."
-        if "No module named" in found.error:
-            remedy = "Install CuPy beside Dask. The manual's page on Dask says how."
-        return Finding("dask gpu", FAIL, f"No GPU array moved: {found.error}", remedy)
-    if not found.is_direct:
-        message = f"GPU arrays went through the host: {found.detour or ucx_failure}"
-        return Finding("dask gpu", FAIL, message, "Let UCX_TLS admit `cuda`, or unset it.")
-    # The workers know only that UCX was given GPU memory.
-    if any(echo.route == transports.HOST_COPY for echo in echoes):
-        message = "UCX took the GPU arrays, but copies such memory through the host."
-        return Finding("dask gpu", FAIL, message, "See the finding `gpu memory`.")
-    message = f"{found.bytes >> 20} MiB of CuPy's arrays moved from GPU to GPU, and were verified"
-    return Finding("dask gpu", OK, message)
 
 
 def other_framing(address: str, has_it: bool) -> Finding:
@@ -214,6 +183,31 @@ def other_framing(address: str, has_it: bool) -> Finding:
     )
     remedy = f"Export DASK_DISTRIBUTED_UCXX__MULTI_BUFFER={has_it} here."
     return Finding("dask scheduler", FAIL, message, remedy)
+
+
+def _cluster(
+    found: Dask, stack: Stack, workers: Sequence[DaskWorker], run: RunFacts
+) -> Iterator[Finding]:
+    links, demands = dask_routes.links_of(workers), run.demands
+    yield from dask_workers.errors(workers)
+    if found.job:
+        yield from dask_workers.own_workers(run.nodes, workers)
+        yield job(found.job, found.tcp_job, len(workers))
+    else:
+        yield from dask_workers.running_workers(str(found.scheduler), workers, stack)
+    # On Dask's own ucx://, only the binding's echo shows a transport.
+    if found.job or str(found.scheduler).startswith(TLS_UCX):
+        name = "dask job" if found.job else "dask workers"
+        yield from dask_routes.judge(name, links, demands.transports)
+        yield from dask_routes.bandwidth(links, demands.bandwidth)
+    yield from dask_workers.locked_memory(workers)
+    yield from dask_workers.ports(found.ports, bool(found.job))
+    if found.job and found.job.gpu:
+        yield dask_routes.gpu(found.job.gpu, links, demands)
+    elif demands.gpu:
+        remedy = "Leave the option out here, and give it to the check on their nodes."
+        message = "A GPU is required, but those of a running cluster are not examined."
+        yield Finding("dask gpu", FAIL, message, remedy)
 
 
 def judge_dask(found: Dask, run: RunFacts) -> Iterator[Finding]:
@@ -228,21 +222,7 @@ def judge_dask(found: Dask, run: RunFacts) -> Iterator[Finding]:
         yield _stopped(found, node, found.failure)
     elif found.framing and found.framing.here != found.framing.there:
         yield other_framing(str(found.scheduler), found.framing.there)
-    elif stack and found.scheduler and found.workers is not None:
-        yield from dask_workers.running_workers(found.scheduler, found.workers, stack)
-        # With --no-transfer, as in dask.sbatch, a job that is only slower may go on.
-        accepts_tls = "tcp" in run.demands.transports or node.purpose == FOR_BUILD
-        yield from dask_workers.pairs(found.workers, accepts_tls)
-        if run.demands.gpu:
-            remedy = "Leave the option out here, and give it to the check on their nodes."
-            message = "A GPU is required, but those of a running cluster are not examined."
-            yield Finding("dask gpu", FAIL, message, remedy)
-    elif found.job and found.workers:
-        yield from dask_workers.own_workers(node, found.workers)
-        yield job(found.job, found.tcp_job)
-        if found.job.gpu:
-            yield gpu_job(found.job.gpu, found.job.ucx_failure, run.gpu_echoes_of(0))
-    elif stack and found.tcp_job:
-        yield job_without_ucx(
-            node.binding, stack, found.tcp_job, FAIL if run.demands.gpu else WARN
-        )
+    elif stack and found.workers is not None:
+        yield from _cluster(found, stack, found.workers, run)
+    elif stack and stack.protocol not in (None, TLS_UCX) and node.moves_data:
+        yield no_job(node.binding, stack, FAIL if any(run.demands) else WARN)

@@ -2,15 +2,18 @@
 
 import functools
 import os
-from typing import Callable, Dict, Iterator, List, Sequence
+from typing import Callable, Dict, Iterator, List, Optional, Sequence
 
 from ..bindings import WHEEL_DIR
-from ..facts.dask import TLS_UCX, DaskWorker, Stack
+from ..facts.dask import TLS_UCX, DaskWorker, Port, Stack
 from ..facts.node import NodeFacts
 from .finding import FAIL, MOST_NAMES, OK, WARN, Finding, names
+from .host import UNDER_SLURM
 from .settings import as_typed
 
 UCX_PROTOCOLS = (f"{TLS_UCX}://", "ucx://", "ucxx://")
+WHO = {"key": "holders of the key", "owner": "its owner"}
+MOST_PORT_LINES = 12
 
 
 def _ucx_of(worker: DaskWorker) -> str:
@@ -18,30 +21,33 @@ def _ucx_of(worker: DaskWorker) -> str:
     return f"UCX {worker.ucx_version} from {' and '.join(homes)}" if worker.binding else "no UCX"
 
 
-def own_workers(node: NodeFacts, workers: Sequence[DaskWorker]) -> Iterator[Finding]:
-    strays = {path for worker in workers for path in worker.libraries}
-    strays -= {library.path for library in node.loaded.libraries} if node.loaded else set()
-    if strays or any(worker.binding != node.module for worker in workers):
-        message = f"Dask's workers loaded {names(map(_ucx_of, workers))}, unlike this check."
+def own_workers(nodes: Sequence[NodeFacts], workers: Sequence[DaskWorker]) -> Iterator[Finding]:
+    """A worker whose every peer is reached by TLS loads no UCX."""
+    checked = {file.path for node in nodes if node.loaded for file in node.loaded.libraries}
+    loaded = [worker for worker in workers if worker.binding]
+    if any(w.binding != nodes[0].module or not checked.issuperset(w.libraries) for w in loaded):
+        message = f"Dask's workers loaded {names(map(_ucx_of, loaded))}, unlike this check."
         remedy = "Look for what loads another UCX in Dask's preload scripts."
         yield Finding("dask workers", FAIL, message, remedy)
     else:
-        yield Finding("dask workers", OK, f"{len(workers)} on {names(map(_ucx_of, workers))}")
+        message = f"{len(workers)} on {names(map(_ucx_of, loaded or workers))}"
+        yield Finding("dask workers", OK, message)
 
 
 def _differences(workers: Sequence[DaskWorker]) -> Iterator[str]:
-    aspects: List[Callable[[DaskWorker], str]] = [
+    aspects: List[Callable[[DaskWorker], Optional[str]]] = [
         lambda worker: f"Python {worker.python}",
         lambda worker: f"distributed {worker.distributed}",
-        lambda worker: f"{worker.binding} {worker.binding_version}",
-        _ucx_of,
+        lambda worker: worker.binding and f"{worker.binding} {worker.binding_version}",
+        lambda worker: worker.binding and _ucx_of(worker),
     ]
     for name in sorted({name for worker in workers for name in worker.settings}):
         aspects.append(functools.partial(_setting_of, name))
     for aspect in aspects:
         groups: Dict[str, List[str]] = {}
         for worker in workers:
-            groups.setdefault(aspect(worker), []).append(worker.address)
+            if text := aspect(worker):
+                groups.setdefault(text, []).append(worker.address)
         if len(groups) > 1:
             yield from (f"{text}: {names(group, MOST_NAMES)}" for text, group in groups.items())
 
@@ -56,10 +62,6 @@ def running_workers(
     if not workers:
         yield Finding("dask workers", FAIL, f"{scheduler} has no worker.", "Start them first.")
         return
-    for worker in workers:
-        if worker.error:
-            message = f"{worker.address} cannot describe itself: {worker.error}"
-            yield Finding("dask workers", FAIL, message, "See that worker's log.")
     on_ucx = [w for w in workers if w.address.startswith(UCX_PROTOCOLS) and not w.error]
     if others := [w.address for w in workers if not w.address.startswith(UCX_PROTOCOLS)]:
         message = f"{len(others)} of {len(workers)} are not on UCX: {names(others, MOST_NAMES)}"
@@ -71,8 +73,10 @@ def running_workers(
         message = "\n  ".join(["The workers differ:", *lines])
         yield Finding("dask workers", WARN, message, "Load the same modules and settings on each.")
     elif on_ucx:
-        first, hosts = on_ucx[0], names((worker.host for worker in on_ucx), MOST_NAMES)
-        software = f"{first.binding} {first.binding_version} and {_ucx_of(first)}"
+        first = max(on_ucx, key=lambda worker: bool(worker.binding))
+        hosts, software = names((worker.host for worker in on_ucx), MOST_NAMES), "no UCX loaded"
+        if first.binding:
+            software = f"{first.binding} {first.binding_version} and {_ucx_of(first)}"
         yield Finding("dask workers", OK, f"{len(on_ucx)} on {hosts}, with {software}")
     if on_wheel := [w.address for w in on_ucx if _ucx_of(w).endswith(WHEEL_DIR)]:
         message = (
@@ -81,7 +85,12 @@ def running_workers(
         yield Finding("dask workers", WARN, message, "Start them from the binding's module.")
 
 
-def pairs(workers: Sequence[DaskWorker], accepts_tls: bool) -> Iterator[Finding]:
+def errors(workers: Sequence[DaskWorker]) -> Iterator[Finding]:
+    for worker in workers:
+        if worker.error and worker.address.startswith(UCX_PROTOCOLS):
+            message = f"{worker.address} cannot describe itself: {worker.error}"
+            remedy = "See that worker's log. It needs the module that this check came with."
+            yield Finding("dask workers", FAIL, message, remedy)
     lines = [
         f"{worker.address} to {peer}: {error}"
         for worker in workers
@@ -91,8 +100,37 @@ def pairs(workers: Sequence[DaskWorker], accepts_tls: bool) -> Iterator[Finding]
         title = f"Not all workers reach each other. Of the exchanges, {len(lines)} failed:"
         remedy = "Look for a firewall between them. Or give both an --interface of one network."
         yield Finding("dask workers", FAIL, "\n  ".join([title, *lines[:MOST_NAMES]]), remedy)
-    if fallen := [worker for worker in workers if worker.ucx_failure]:
-        who = names((worker.address for worker in fallen), MOST_NAMES)
-        message = f"{who} went on over TLS: {fallen[0].ucx_failure}"
-        remedy = "Run the check between their nodes. To accept TLS, give --require-transport tcp."
-        yield Finding("dask workers", WARN if accepts_tls else FAIL, message, remedy)
+
+
+def locked_memory(workers: Sequence[DaskWorker]) -> Iterator[Finding]:
+    for worker in workers:
+        if worker.locked_memory is not None and worker.locked_memory < worker.least_locked_memory:
+            message = (
+                f"`ulimit -l` is {worker.locked_memory >> 10} KiB. A busy worker needs "
+                f"{worker.least_locked_memory >> 10} KiB for RDMA, and else goes on over TLS."
+            )
+            remedy = f"Lift it with `ulimit -l unlimited`. {UNDER_SLURM}"
+            yield Finding("limits", WARN, message, remedy)
+
+
+def ports(found: Sequence[Port], is_own_cluster: bool) -> Iterator[Finding]:
+    """In a running cluster, a port that Dask does not know may be one of the user's own tasks."""
+    groups: Dict[str, List[str]] = {}
+    for port in found:
+        title = (
+            f"{port.process} on {port.host}: {port.serves} for {WHO.get(port.admits, port.admits)}"
+        )
+        groups.setdefault(title, []).append(port.address)
+    lines = [f"{title}, at {names(addresses, MOST_NAMES)}" for title, addresses in groups.items()]
+    if lines:
+        more = [f"and {len(lines) - MOST_PORT_LINES} more"] if lines[MOST_PORT_LINES:] else []
+        yield Finding("dask ports", OK, "\n".join(lines[:MOST_PORT_LINES] + more))
+    if doors := [port for port in found if port.admits == "anyone"]:
+        places = (f"{p.address} ({p.serves}, of a {p.process} on {p.host})" for p in doors)
+        is_dasks = any(port.serves != "unknown" for port in doors)
+        yield Finding(
+            "dask ports",
+            FAIL if is_own_cluster or is_dasks else WARN,
+            f"Another user can reach {names(places, MOST_NAMES)}.",
+            "Look for what opens it in Dask's preload scripts, plugins and protocols.",
+        )

@@ -7,6 +7,7 @@ from ..facts.node import NodeFacts, Ucx
 from .finding import OK, UNKNOWN, WARN, Finding
 
 RESTRICTING_VARIABLES = ("UCX_TLS", "UCX_NET_DEVICES")
+UNDER_SLURM = "Under Slurm, srun passes on the limit of the shell that ran it."
 # The usual limit. UCX takes some descriptors at its start, and then two or three for each peer.
 ENOUGH_OPEN_FILES, FILES_AT_START, FILES_PER_PEER = 1024, 32, 3
 # An adapter locks every buffer that it sends from or receives into.
@@ -105,15 +106,21 @@ def efa(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def limits(facts: NodeFacts) -> Iterator[Finding]:
-    slurm = "Under Slurm, srun passes on the limit of the shell that ran it."
     if facts.open_files is not None and facts.open_files < ENOUGH_OPEN_FILES:
         peers = max(0, facts.open_files - FILES_AT_START) // FILES_PER_PEER
         message = f"`ulimit -n` is {facts.open_files}, which allows about {peers} peers."
-        yield Finding("limits", WARN, message, f"Raise it, as with `ulimit -n 65536`. {slurm}")
+        yield Finding(
+            "limits", WARN, message, f"Raise it, as with `ulimit -n 65536`. {UNDER_SLURM}"
+        )
+
+
+def locked_memory(facts: NodeFacts) -> Iterator[Finding]:
     locked = facts.locked_memory
     if facts.has_active_port and locked is not None and locked < ENOUGH_LOCKED_BYTES:
         message = f"`ulimit -l` is {locked // 1024} KiB. RDMA fails once its buffers exceed that."
-        yield Finding("limits", WARN, message, f"Lift it with `ulimit -l unlimited`. {slurm}")
+        yield Finding(
+            "limits", WARN, message, f"Lift it with `ulimit -l unlimited`. {UNDER_SLURM}"
+        )
 
 
 def shared_memory(facts: NodeFacts) -> Iterator[Finding]:

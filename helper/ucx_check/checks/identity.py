@@ -36,6 +36,11 @@ def _foreign_remedy(facts: NodeFacts, paths: Iterable[str]) -> str:
     preloaded = facts.environment.get("LD_PRELOAD", "")
     listed = map(os.path.normpath, facts.environment.get("LD_LIBRARY_PATH", "").split(":"))
     on_path = sorted(homes.intersection(listed))
+    if facts.sites_load_error:
+        return (
+            f"The wheel's UCX has stepped in, because {facts.sites_load_error}\n"
+            "Load the module that has the missing library, or mend that UCX."
+        )
     if "libuc" in preloaded:
         return "Take UCX out of LD_PRELOAD, or install the binding against that one."
     if on_path:
@@ -79,6 +84,8 @@ def import_failure(facts: NodeFacts) -> Iterator[Finding]:
         remedy = ["On a slow file system, raise --timeout."]
     elif DRIVER_MISMATCH in facts.import_failure:
         remedy = [MISMATCH_REMEDY]
+    elif facts.sites_load_error:
+        remedy = [_foreign_remedy(facts, [])]
     elif libucp and MIXTURE.search(facts.import_failure):
         remedy = [f"Two UCXs are mixed. {_foreign_remedy(facts, [libucp.path])}"]
     elif libucp and TOO_OLD.search(facts.import_failure):
@@ -198,7 +205,10 @@ def _without_record(facts: NodeFacts, loaded: Loaded) -> Iterator[Finding]:
         # With no record to go by, this is the commonest way to lose InfiniBand.
         if homes[0].endswith(WHEEL_DIR):
             message = f"{files[0].path} is from a libucx wheel, which has no InfiniBand."
-            yield Finding("libraries", WARN, message, _wheel_remedy(facts.binding))
+            remedy = _wheel_remedy(facts.binding)
+            if facts.sites_load_error:
+                remedy = _foreign_remedy(facts, [])
+            yield Finding("libraries", WARN, message, remedy)
 
 
 def foreign_plugins(facts: NodeFacts) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 import os
 from typing import Iterator
 
-from ..facts.node import FOR_BUILD, NodeFacts
+from ..facts.node import NodeFacts
 from .finding import FAIL, WARN, Finding
 
 
@@ -16,7 +16,7 @@ def python(facts: NodeFacts) -> Iterator[Finding]:
             f"A job will not run in the Python that was checked. There, `import {module}` {there}."
         )
         remedy = f"Put {os.path.dirname(facts.python)} first on PATH, or load the module last."
-        is_doomed = not (facts.has_own_python or other.binding_path) and facts.purpose != FOR_BUILD
+        is_doomed = not (facts.has_own_python or other.binding_path) and not facts.is_build
         yield Finding("python", FAIL if is_doomed else WARN, message, remedy)
 
 
@@ -24,7 +24,7 @@ def working_directory(facts: NodeFacts) -> Iterator[Finding]:
     for module, path in facts.shadows.items():
         message = f"In a `python` that is started here, `import {module}` gives {path}."
         # A job that gets another binding is not the one that was checked.
-        verdict = FAIL if module == facts.module and facts.purpose != FOR_BUILD else WARN
+        verdict = FAIL if module == facts.module and not facts.is_build else WARN
         yield Finding("python", verdict, message, "Rename that, or start the job from elsewhere.")
 
 

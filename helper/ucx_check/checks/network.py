@@ -32,7 +32,7 @@ def address(facts: NodeFacts) -> Iterator[Finding]:
     asked = facts.environment.get("UCXPY_IFNAME")
     chosen = facts.interface_of(given)
     # Dask does not call it, and a node with no network runs no job with other nodes.
-    verdict = FAIL if best and facts.purpose == FOR_JOBS else WARN
+    verdict = FAIL if best and facts.purpose == FOR_JOBS and not facts.is_build else WARN
     if not given:
         under = f" under UCXPY_IFNAME={asked}" if asked is not None else ""
         message = f"get_address() fails{under}: {facts.loaded.address_error}"

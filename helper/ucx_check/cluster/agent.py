@@ -10,6 +10,8 @@ from ..facts.node import LOOPBACK, NodeFacts
 from ..link import gpu_echo, timing, transfer
 from ..link.transfer import Link, Listener, Socket, Terms, TransferFailure
 from ..node import addresses, gather
+from ..worker import protocol
+from ..worker.process import Worker, WorkerFailure, dask_task
 from .orders import Order, Reply
 
 # The rest is for the cures. Also, a task that started earlier would take a waiting one for dead.
@@ -33,12 +35,14 @@ def _unequal_mtus(own: NodeFacts, peer: NodeFacts, ways: List[str]) -> Optional[
 class Agent(contextlib.ExitStack):
     """Closing it ends the task's listener, its link to the next task, and any server."""
 
-    def __init__(self, rank: int, node: NodeFacts, terms: Terms) -> None:
+    def __init__(self, rank: int, node: NodeFacts, request: gather.Request) -> None:
         super().__init__()
-        self._rank, self._node, self._terms = rank, node, terms
+        self._rank, self._node, self._terms = rank, node, Terms.of(request, node)
+        self._environ = request.environ
         self._listener: Optional[Listener] = None
         self._link: Optional[Link] = None
         self._speed: Optional[Speed] = None
+        self._dask: Optional[Worker] = None
         self._servers: Dict[int, contextlib.ExitStack] = {}
 
     def listen(self) -> Socket:
@@ -152,6 +156,20 @@ class Agent(contextlib.ExitStack):
         test = perftest.Test(libucp, order.plan, order.memory, terms.deadline, terms.environ)
         server = self.enter_context(contextlib.ExitStack())
         return self._serving(server, Socket(server.enter_context(perftest.server(test)), ""))
+
+    def _start_dask(self, order: Order, terms: Terms) -> Reply:
+        self._dask = self.enter_context(dask_task(order.words, terms.deadline, self._environ))
+        return Reply()
+
+    def _end_dask(self, *_: object) -> Reply:
+        """Only task 0 has a script that answers. Here, the only news is the task's own end."""
+        assert self._dask
+        try:
+            if self._dask.has_news() and self._dask.printed():
+                self._dask.answer(protocol.Started)
+        except WorkerFailure as failure:
+            return Reply(str(failure))
+        return Reply()
 
     def _end_server(self, order: Order, _: Terms) -> Reply:
         self._servers.pop(order.port).close()

@@ -114,16 +114,23 @@ def _launcher(environ: Mapping[str, str]) -> Optional[Launcher]:
     return next((each for each in LAUNCHERS if environ.keys() >= {*each.signs, each.size}), None)
 
 
+def is_launched(environ: Mapping[str, str]) -> bool:
+    """Returns whether a known launcher has started this process, if only as its one task."""
+    launcher = _launcher(environ)
+    is_typed = launcher is SLURM and "SLURM_PTY_PORT" in environ and _typed_in_a_shell()
+    return bool(launcher) and not is_typed
+
+
 def current_task(environ: Mapping[str, str]) -> Optional[Task]:
     """None for a process that was started alone, or by a launcher that is not known."""
     launcher = _launcher(environ)
-    if not launcher or (launcher is SLURM and "SLURM_PTY_PORT" in environ and _typed_in_a_shell()):
+    if not (launcher and is_launched(environ)):
         return None
     rank, size = (environ.get(name, "") for name in (launcher.rank, launcher.size))
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise NodesError(
             f"{launcher.rank}={rank!r} and {launcher.size}={size!r} name no task of a run.",
-            "Start the check with srun or mpirun, or give --local.",
+            "Unset them, or start the tasks with srun or mpirun.",
         )
     run = " ".join(environ[name] for name in launcher.run if name in environ)
     if launcher is HYDRA:
@@ -151,3 +158,9 @@ def sign_of_unknown_launcher(environ: Mapping[str, str]) -> Optional[str]:
 
 def outside_the_run(environ: Mapping[str, str]) -> Dict[str, str]:
     return {name: value for name, value in environ.items() if not name.startswith(RUN_VARIABLES)}
+
+
+def without_task(environ: Mapping[str, str]) -> Dict[str, str]:
+    """Returns an environment in which a process is alone, but keeps what its job was granted."""
+    sizes = {launcher.size for launcher in LAUNCHERS}
+    return {name: value for name, value in environ.items() if name not in sizes}

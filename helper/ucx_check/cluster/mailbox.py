@@ -20,7 +20,7 @@ VERDICT = "verdict"
 class Mailbox:
     """That of a task which is alone, and so waits for nobody."""
 
-    task, shared_dir = Task(0, 1, "", []), ""
+    task, shared_dir, directory = Task(0, 1, "", []), "", Path()
     # Whether others may be waiting for this task.
     joined = False
 
@@ -71,7 +71,7 @@ class Mailbox:
 class SharedMailbox(Mailbox):
     """A private directory on a shared file system."""
 
-    def __init__(self, given: Optional[Path], task: Task) -> None:
+    def __init__(self, given: Optional[Path], task: Task, command: str = "ucx-py-check") -> None:
         if not task.run and not given:
             raise NodesError(
                 "This launcher gives the run no name, so two runs could mix.",
@@ -79,7 +79,7 @@ class SharedMailbox(Mailbox):
             )
         shared_dir = Path(os.path.abspath(given or os.curdir))
         name = hashlib.sha256(os.fsencode(f"{os.getuid()} {task.size} {task.run}")).hexdigest()
-        self.directory = shared_dir / f".ucx-py-check-{name[:16]}"
+        self.directory = shared_dir / f".{command}-{name[:16]}"
         self.task, self.shared_dir = task, str(shared_dir)
         self._presence = self.directory / f"present.{task.rank}"
 
@@ -91,12 +91,12 @@ class SharedMailbox(Mailbox):
             host = socket.gethostname()
             raise NodesError(
                 f"{host} cannot write in {self.directory.parent}: {error.strerror}.",
-                "Run the check in a directory that every node can write, or give --shared-dir.",
+                "Start in a directory that every node can write, or give --shared-dir.",
             ) from None
 
     def join(self, deadline: float) -> None:
         taken = NodesError(
-            f"{self.directory} belongs to another check.",
+            f"{self.directory} belongs to another run.",
             "If one is running in this step, give each its own --shared-dir. If not, remove it.",
         )
         # An earlier check of the same step may be clearing up, and its verdict is not ours.

@@ -39,6 +39,8 @@ class Order:
     listening: Optional[List[int]] = None
     # Whether a link is to be timed with less data, and so less exactly.
     brief: bool = False
+    # The options of `ucx-dask run`.
+    words: List[str] = field(default_factory=list)
     # What is left of the coordinator's time.
     seconds: float = 0.0
 
@@ -66,7 +68,7 @@ class Dispatcher:
 
     def __init__(self, mailbox: Mailbox, perform: Perform, deadline: float) -> None:
         self._mailbox, self._perform, self.deadline = mailbox, perform, deadline
-        self._numbers = itertools.count()
+        self._numbers, self.directory = itertools.count(), mailbox.directory
 
     def tell(self, order: Order) -> int:
         """Gives the order's number. Each task follows its orders by those."""

@@ -9,9 +9,8 @@ from typing import Callable, Optional
 
 from .. import checks
 from ..facts.link import Echo
-from ..facts.node import FOR_BUILD
 from ..facts.run import RunFacts
-from ..link.transfer import Terms, TransferFailure
+from ..link.transfer import TransferFailure
 from ..node import gather
 from ..node.gather import Request
 from ..worker.process import Interrupted
@@ -47,8 +46,8 @@ def _take_part(mailbox: Mailbox, request: Request, held: contextlib.ExitStack) -
     notes.post_host(mailbox, host)
 
     node, echo = notes.Node(gather.node(request, host), None), Echo()
-    agent = held.enter_context(Agent(rank, node.facts, Terms.of(request, node.facts)))
-    if request.purpose != FOR_BUILD and checks.has_right_ucx(node.facts):
+    agent = held.enter_context(Agent(rank, node.facts, request))
+    if request.echoes and checks.has_right_ucx(node.facts):
         try:
             node.socket = agent.listen()
         except TransferFailure as failure:
@@ -90,7 +89,7 @@ def _coordinate(
         coordinator.measure()
         if not coordinator.is_whole():
             find_the_dead()
-    elif request.purpose != FOR_BUILD:
+    elif request.echoes:
         return
     if then and checks.judge(facts).passed:
         coordinator.release(dispatcher.deadline)

@@ -2,35 +2,32 @@
 
 import contextlib
 import json
-import math
-import os
 import socket
-import subprocess
-import tempfile
 import time
 import urllib.parse
 from pathlib import Path
-from typing import Iterator, List, Tuple, Union
+from typing import Iterator, Union
 
 from .. import checks
+from ..bindings import BINDINGS
+from ..cluster import launchers
 from ..cluster.coordinator import Coordinator
+from ..cluster.orders import Order
 from ..facts import dask as steps
-from ..facts.dask import TLS_UCX, Dask, DaskWorker, Failure, Framing, Job, Stack
-from ..facts.node import FOR_BUILD, NodeFacts
+from ..facts.dask import TLS_UCX, Dask, Failure, Framing, Job, Stack
+from ..facts.node import FOR_DASK_UCX, NodeFacts
 from ..link import gpu_echo, transfer
 from ..link.transfer import Terms
 from ..node.gather import Request
 from ..worker import protocol
-from ..worker.process import Worker, WorkerFailure
-from ..worker.protocol import Scheduler, StartCluster, UseBinding, Workers
+from ..worker.process import Worker, WorkerFailure, dask_task
+from ..worker.protocol import RunJob, Scheduler, UseBinding, Workers
 
 # Dask's own limit is longer than most people would wait.
 LONGEST_CONNECT = 15.0
-LONGEST_COMPARISON, SECONDS_TO_KNOCK = 20.0, 1.0
-MAKE_KEY = (
-    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 "
-    "-subj /CN=ucx-py-check -keyout - -out -"
-).split()
+LONGEST_COMPARISON, SECONDS_TO_KNOCK, SECONDS_TO_END = 20.0, 1.0, 2.0
+# With no launcher.
+LOCAL_WORKERS = 2
 
 
 class Stopped(Exception):
@@ -47,35 +44,24 @@ def _step(found: Dask, name: str) -> Iterator[None]:
         raise Stopped from None
 
 
-def _start(role: str, node: NodeFacts, request: Request) -> Worker:
-    environ = {**request.environ, "DASK_UCX_DASK__BINDING": node.module}
-    worker = Worker(role, request.deadline, environ)
-    worker.tell(UseBinding(node.module))
-    return worker
-
-
-def _run_job(
-    scheduler: Worker, workers: List[Worker], start: StartCluster, patience: float
-) -> Tuple[Job, List[DaskWorker]]:
-    give_up = time.monotonic() + patience
-
-    def left() -> float:
-        return max(0.0, give_up - time.monotonic())
-
-    scheduler.tell(start)
-    address = scheduler.answer(Scheduler, left())
-    for worker in workers:
-        worker.tell(start)
-        worker.tell(address)
-    for worker in workers:
-        worker.answer(protocol.Started, left())
-    try:
-        return scheduler.answer(Job, left()), scheduler.answer(Workers, left()).workers
-    except WorkerFailure:
-        # A worker that has died knows the cause better.
-        for worker in filter(Worker.has_news, workers):
-            worker.answer(protocol.Started)
-        raise
+def as_dask_is_set(request: Request, scheduler: Union[str, Path, None]) -> Request:
+    """Makes the request one for the job that the user's Dask would run."""
+    settings = protocol.DaskSettings()
+    # A Dask that cannot be imported has its own finding later.
+    with Worker("dask_settings", request.deadline, request.environ) as worker:
+        with contextlib.suppress(WorkerFailure):
+            settings = worker.answer(protocol.DaskSettings)
+    if len(request.bindings) == 1:
+        named = {"DASK_UCX_DASK__BINDING": request.bindings[0].module}
+        request = request._replace(environ={**request.environ, **named})
+    elif settings.binding in BINDINGS:
+        request = request._replace(bindings=[BINDINGS[settings.binding]])
+    if isinstance(scheduler, Path):
+        with contextlib.suppress(OSError):
+            scheduler = _address_in(scheduler)
+    if settings.uses_ucx_scheme or str(scheduler).startswith(("ucx://", "ucxx://")):
+        return request._replace(purpose=FOR_DASK_UCX, echoes=request.moves_data)
+    return request._replace(echoes=False)
 
 
 def _echo_as_dask_would(found: Dask, coordinator: Coordinator, request: Request) -> None:
@@ -90,51 +76,41 @@ def _echo_as_dask_would(found: Dask, coordinator: Coordinator, request: Request)
             found.gpu_echo = gpu_echo.within_host(node, terms, found.echo.address)
 
 
-def _new_key(directory: str) -> str:
-    """Not the backend's work, since without the backend the cluster must still be closed."""
-    try:
-        made = subprocess.run(MAKE_KEY, capture_output=True, check=True)
-    except subprocess.CalledProcessError as error:
-        raise OSError(os.fsdecode(error.stderr).strip()) from None
-    Path(directory, "key.pem").write_bytes(made.stdout)
-    return os.path.join(directory, "key.pem")
+def _job(found: Dask, coordinator: Coordinator, request: Request) -> None:
+    """Each task of the check becomes a task of `ucx-dask run`, whose script is ours."""
+    facts, dispatcher = coordinator.facts, coordinator.dispatcher
+    others = list(range(1, len(facts.tasks)))
+    options = [f"--shared-dir={dispatcher.directory}" if others else f"--workers={LOCAL_WORKERS}"]
+    dispatcher.ask(Order("start_dask", others, words=options))
+    environ = request.environ if others else launchers.without_task(request.environ)
+    with dask_task(options, request.deadline, environ) as script:
+        script.tell(RunJob(facts.demands.gpu, bool(facts.demands.bandwidth)))
+        try:
+            with _step(found, steps.JOB):
+                job, workers = script.answer(Job), script.answer(Workers)
+        except Stopped:
+            assert found.failure
+            # A task that could not even meet the others knows the cause alone.
+            for rank, reply in zip(others, dispatcher.ask(Order("end_dask", others))):
+                if reply.error:
+                    found.failure.cause += f"\nOn {facts.tasks[rank].host}: {reply.error}"
+                    break
+            raise
+        found.job, found.workers, found.ports = job, workers.workers, workers.ports
+        # Only for comparison, so its failure is none of the check's.
+        with contextlib.suppress(WorkerFailure):
+            patience = min(LONGEST_COMPARISON, (request.deadline - time.monotonic()) / 2)
+            found.tcp_job = script.answer(Job, patience)
+            script.has_news(SECONDS_TO_END)
 
 
 def _own_cluster(found: Dask, coordinator: Coordinator, request: Request) -> None:
-    """The same three processes serve tls+ucx:// and then tls://, so Dask is imported once."""
-    facts, count = coordinator.facts, 0 if request.purpose == FOR_BUILD else 2
-    node = facts.nodes[0]
-    with contextlib.ExitStack() as held:
-        scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="ucx-py-check-"))
-        own = request._replace(environ={**request.environ, "DASK_TEMPORARY_DIRECTORY": scratch})
-        second = own._replace(
-            environ={**own.environ, **gpu_echo.second_gpu(node.cuda, own.environ)}
-        )
-        roles = [("dask_scheduler", own), ("dask_worker", own), ("dask_worker", second)]
-        scheduler, *workers = (
-            held.enter_context(_start(role, node, terms)) for role, terms in roles[: 1 + count]
-        )
-        with _step(found, steps.IMPORT):
-            found.stack = scheduler.answer(Stack)
-        if workers and checks.judge(facts).passed:
-            _echo_as_dask_would(found, coordinator, request)
-        if not (workers and checks.judge(facts).passed):
-            return
-        with _step(found, steps.KEY):
-            key = _new_key(scratch)
-        over_ucx, over_tcp = (
-            StartCluster(TLS_UCX, key, facts.demands.gpu),
-            StartCluster("tls", key),
-        )
-        with _step(found, steps.JOB):
-            # Never ucx://, on which any other user could run code.
-            if found.stack.protocol != TLS_UCX:
-                found.tcp_job, _ = _run_job(scheduler, workers, over_tcp, math.inf)
-                return
-            found.job, found.workers = _run_job(scheduler, workers, over_ucx, math.inf)
-        # Only for comparison, so its failure is none of the check's.
-        with contextlib.suppress(WorkerFailure):
-            found.tcp_job, _ = _run_job(scheduler, workers, over_tcp, LONGEST_COMPARISON)
+    facts = coordinator.facts
+    if request.echoes and checks.judge(facts).passed:
+        _echo_as_dask_would(found, coordinator, request)
+    can_run = found.stack and found.stack.protocol == TLS_UCX
+    if request.moves_data and can_run and checks.judge(facts).passed:
+        _job(found, coordinator, request)
 
 
 def _address_in(file: Path) -> str:
@@ -153,33 +129,41 @@ def _is_open(address: str) -> bool:
     return False
 
 
-def _running_cluster(found: Dask, node: NodeFacts, request: Request, at: Union[str, Path]) -> None:
-    found.scheduler = str(at)
-    if isinstance(at, Path):
-        with _step(found, steps.FILE):
-            found.scheduler = _address_in(at)
-    with _start("dask_client", node, request) as client:
-        with _step(found, steps.IMPORT):
-            found.stack = client.answer(Stack)
+def _running_cluster(found: Dask, address: str, request: Request, times_links: bool) -> None:
+    with Worker("dask_client", request.deadline, request.environ) as client:
         patience = min(LONGEST_CONNECT, (request.deadline - time.monotonic()) / 3)
-        client.tell(Scheduler(found.scheduler, patience))
+        client.tell(Scheduler(address, patience, times_links))
         with _step(found, steps.CONNECT):
             try:
-                found.framing = client.answer(Framing, patience + 2)
+                found.framing = client.answer(Framing)
                 if found.framing.here != found.framing.there:
                     return
                 client.answer(protocol.Started)
             except WorkerFailure:
-                found.port_is_open = _is_open(found.scheduler)
+                found.port_is_open = _is_open(address)
                 raise
         with _step(found, steps.DESCRIBE):
-            found.workers = client.answer(Workers).workers
+            workers = client.answer(Workers)
+            found.workers, found.ports = workers.workers, workers.ports
+
+
+def _stack(node: NodeFacts, request: Request) -> Stack:
+    with Worker("dask_stack", request.deadline, request.environ) as worker:
+        worker.tell(UseBinding(node.module))
+        return worker.answer(Stack)
 
 
 def gather(scheduler: Union[str, Path, None], coordinator: Coordinator, request: Request) -> None:
-    found = coordinator.survey.dask = Dask()
+    found = coordinator.survey.dask = Dask(scheduler=str(scheduler) if scheduler else None)
     with contextlib.suppress(Stopped):
-        if scheduler:
-            _running_cluster(found, coordinator.facts.nodes[0], request, scheduler)
+        if isinstance(scheduler, Path):
+            with _step(found, steps.FILE):
+                found.scheduler = _address_in(scheduler)
+        with _step(found, steps.IMPORT):
+            found.stack = _stack(coordinator.facts.nodes[0], request)
+        if found.scheduler:
+            _running_cluster(
+                found, found.scheduler, request, bool(coordinator.facts.demands.bandwidth)
+            )
         else:
             _own_cluster(found, coordinator, request)

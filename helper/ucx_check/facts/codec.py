@@ -20,6 +20,8 @@ def _decode(kind: Any, value: Any) -> object:
         return None if value is None else _decode(inner[0], value)
     if origin is list:
         return [_decode(inner[0], item) for item in value]
+    if origin is dict:
+        return {key: _decode(inner[1], item) for key, item in value.items()}
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         fields = _fields(kind)
         return kind(**{key: _decode(fields[key], value[key]) for key in fields if key in value})

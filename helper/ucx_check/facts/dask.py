@@ -42,6 +42,38 @@ class Framing:
 
 
 @dataclass
+class Route:
+    """How a worker sends large frames to one peer, as `ucx_dask.status` has it."""
+
+    # ucx or tls.
+    route: str
+    transports: Optional[List[str]] = None
+    ucx_bytes: int = 0
+    # Why it is TLS.
+    kind: Optional[str] = None
+    cause: Optional[str] = None
+    remedy: Optional[str] = None
+    is_fault: bool = False
+    # What left straight from GPU memory, and why any did not.
+    gpu_bytes: int = 0
+    gpu_cause: Optional[str] = None
+    gpu_remedy: Optional[str] = None
+    # It is timed only under --min-bandwidth.
+    bytes_per_second: Optional[float] = None
+
+
+@dataclass
+class Port:
+    """A TCP port that a process of the cluster listens on."""
+
+    process: str
+    host: str
+    address: str
+    serves: str
+    admits: str
+
+
+@dataclass
 class DaskWorker:
     address: str
     host: str = ""
@@ -52,14 +84,20 @@ class DaskWorker:
     binding_version: Optional[str] = None
     ucx_version: Optional[str] = None
     libraries: List[str] = field(default_factory=list)
-    # The UCX variables of its environment, over those that Dask derived.
+    # The UCX variables of its environment.
     settings: Dict[str, str] = field(default_factory=dict)
     # Why it could not describe itself.
     error: Optional[str] = None
     # The error of each worker that it could not exchange data with, by that one's address.
     unreachable: Dict[str, str] = field(default_factory=dict)
-    # Why it has gone on over TLS, on tls+ucx://.
-    ucx_failure: Optional[str] = None
+    # To each worker that it has sent to, by that one's address.
+    routes: Dict[str, Route] = field(default_factory=dict)
+    # The states of its InfiniBand and RoCE ports, and the name of any other RDMA fabric.
+    rdma_ports: Dict[str, str] = field(default_factory=dict)
+    other_fabric: Optional[str] = None
+    # Its `ulimit -l`, if RDMA can reach that, and the least that it needs.
+    locked_memory: Optional[int] = None
+    least_locked_memory: int = 0
 
 
 @dataclass
@@ -67,9 +105,6 @@ class GpuJob:
     """An exchange of CuPy's arrays."""
 
     bytes: int = 0
-    # Whether UCX took them from the GPU. If not, the workers may know why.
-    is_direct: bool = False
-    detour: Optional[str] = None
     error: Optional[str] = None
 
 
@@ -77,9 +112,8 @@ class GpuJob:
 class Job:
     bytes: int
     seconds: float
-    # Of all its runs. If they are too few, the workers may know why.
+    # Of all its runs.
     ucx_bytes: int = 0
-    ucx_failure: Optional[str] = None
     gpu: Optional[GpuJob] = None
 
 
@@ -93,7 +127,7 @@ class Failure:
 
 
 # The steps.
-IMPORT, ECHO, KEY, JOB = "import", "echo", "key", "job"
+IMPORT, ECHO, JOB = "import", "echo", "job"
 FILE, CONNECT, DESCRIBE = "file", "connect", "describe"
 
 
@@ -105,7 +139,9 @@ class Dask:
     # Of a running cluster.
     scheduler: Optional[str] = None
     workers: Optional[List[DaskWorker]] = None
+    ports: List[Port] = field(default_factory=list)
     job: Optional[Job] = None
+    # The same job on the same cluster, with UCX turned off.
     tcp_job: Optional[Job] = None
     # Under the settings that Dask derives for ucx://.
     echo: Optional[Transfer] = None

@@ -12,8 +12,8 @@ UCX_LIBRARIES = ("ucp", "uct", "ucs", "ucm")
 LOCAL_BRIDGES = ("docker", "virbr", "podman", "cni", "br-", "lxcbr", "lxdbr")
 # The GPU driver's word for a job that was given no GPU.
 NO_DEVICE = "CUDA_ERROR_NO_DEVICE"
-# What a node is checked for: an install's own proof, any program, or Dask.
-FOR_BUILD, FOR_JOBS, FOR_DASK = "build", "jobs", "dask"
+# What a node is checked for: any program, Dask on tls+ucx://, or a Dask that is set to ucx://.
+FOR_JOBS, FOR_DASK, FOR_DASK_UCX = "jobs", "dask", "dask on ucx"
 
 
 def version_numbers(version: str) -> List[int]:
@@ -151,6 +151,13 @@ class NodeFacts:
     module: str
     host: str = ""
     purpose: str = FOR_JOBS
+    # Whether the check moves any data, and whether it does so through the binding's high layer.
+    moves_data: bool = True
+    echoes: bool = True
+    # Whether this is an install's own proof, on a host that may run no job.
+    is_build: bool = False
+    # Why a library of the site's UCX does not load, if a wheel's has taken its place.
+    sites_load_error: Optional[str] = None
     # Nodes with the same, as containers have, share their cores.
     boot_id: str = ""
     # Only the variables that steer UCX.

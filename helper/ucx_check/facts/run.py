@@ -52,7 +52,7 @@ class Solitude(NamedTuple):
 
     # The variable of a launcher whose tasks cannot be joined.
     launcher_sign: Optional[str] = None
-    # Whether it is the command that works within a node only.
+    # Whether it examines a running cluster, and so joins no other task.
     by_command: bool = False
 
 

@@ -21,6 +21,8 @@ from .addresses import RDMA_DEVICES
 
 REPORTED_VARIABLES = ("UCX_", "UCXPY_", "RAPIDS_LIBUCX", "LD_PRELOAD", "LD_LIBRARY_PATH")
 BOOT_ID, SHARED_MEMORY = Path("/proc/sys/kernel/random/boot_id"), "/dev/shm"
+# A recipe sets it. A build host need not be fit for jobs, so what would stop only those warns.
+BUILD_VARIABLE = "PY_UCX_CHECK_FOR_BUILD"
 # A driver that hangs must leave time for the transfer.
 PROBE_SHARE_OF_TIME = 0.25
 SECONDS_TO_SPIN = 0.2
@@ -39,6 +41,10 @@ class Request(NamedTuple):
     worker_environ: Mapping[str, str]
     # Modules that the job imports ahead of the binding.
     first_imports: Sequence[str] = ()
+    # False under --no-transfer.
+    moves_data: bool = True
+    # Whether data moves through the binding's high layer, which tls+ucx:// does not use.
+    echoes: bool = True
 
 
 def _port_state(path: Path) -> str:
@@ -63,6 +69,9 @@ def _of_host(request: Request, host: str) -> NodeFacts:
         asked=[binding.module for binding in request.bindings],
         host=host,
         purpose=request.purpose,
+        moves_data=request.moves_data,
+        echoes=request.echoes,
+        is_build=BUILD_VARIABLE in environ,
         first_imports=request.first_imports,
         boot_id=BOOT_ID.read_text() if BOOT_ID.exists() else "",
         environment={
@@ -126,7 +135,8 @@ def _await_import(facts: NodeFacts, worker: Worker) -> Optional[protocol.Importe
         in_first_imports = bool(facts.first_imports)
         worker.answer(protocol.Started)
         in_first_imports = False
-        libucp = worker.answer(protocol.Attempted).libucp
+        attempt = worker.answer(protocol.Attempted)
+        libucp, facts.sites_load_error = attempt.libucp, attempt.sites_load_error
         facts.failed_libucp = _library(libucp, ()) if libucp else None
         imported = worker.answer(protocol.Imported)
     except WorkerFailure as failure:

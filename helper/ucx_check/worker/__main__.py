@@ -14,7 +14,9 @@ import sys
 ROLES = {
     **dict.fromkeys(["describe", "gpus"], "probes"),
     **dict.fromkeys(["listen", "send"], "traffic"),
-    **dict.fromkeys(["dask_scheduler", "dask_worker", "dask_client"], "dask_roles"),
+    **dict.fromkeys(["dask_script", "dask_client"], "dask_client"),
+    "dask_settings": "dask_settings",
+    "dask_stack": "dask_stack",
 }
 
 
@@ -38,7 +40,11 @@ def main(seconds: str, descriptor: str, role: str) -> None:
 
     libc.die_with_parent()
     libc.unbuffer_stdout()
-    with Channel(int(descriptor)) as channel:
+    answers = int(descriptor)
+    if role == "dask_script":
+        # Its parent is `ucx-dask run`, which passes no descriptor on.
+        answers = os.open(f"/proc/{os.getppid()}/fd/{descriptor}", os.O_WRONLY)
+    with Channel(answers) as channel:
         getattr(importlib.import_module(f"ucx_check.worker.{ROLES[role]}"), role)(channel)
 
 

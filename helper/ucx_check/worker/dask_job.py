@@ -1,78 +1,88 @@
-"""The job that the check's own cluster runs: its two workers exchange arrays, and verify them."""
+"""The check's job: each worker sends arrays to the next, which verifies them."""
 
+import asyncio
 import importlib
 import random
 import statistics
 import sys
 import time
 import zlib
-from typing import Any, List
+from typing import Any, Awaitable, List, TypeVar
 
+import cloudpickle
 import distributed
 import numpy
 
-from ..facts.dask import TLS_UCX, GpuJob, Job
+from ..facts.dask import GpuJob, Job
 
-# Half of the arrays go each way.
+Result = TypeVar("Result")
+
+# In all, though each worker sends at least two.
 ARRAYS, ARRAY_BYTES = 32, 2 << 20
-# After one run that warms up.
-TIMED_RUNS = 3
+# After one run that warms up. A slow link gets fewer.
+TIMED_RUNS, SECONDS_FOR_FURTHER_RUNS = 3, 3.0
 
 
 def make_array(seed: int) -> Any:
-    """Random, so that Dask cannot compress it."""
+    """It is random, so that Dask cannot compress it."""
     return numpy.random.default_rng(seed).integers(0, 256, ARRAY_BYTES, dtype="uint8")
 
 
-async def _timed_exchange(client: Any, pair: List[str]) -> float:
-    seeds = [random.getrandbits(60) for _ in range(ARRAYS)]
-    ends = [(pair[index % 2], pair[1 - index % 2]) for index in range(ARRAYS)]
-    # A lambda travels as a user's functions do, and not by its name.
-    arrays = [
-        client.submit(lambda s: make_array(s), s, workers=[e[0]]) for s, e in zip(seeds, ends)
-    ]
-    expected = [zlib.crc32(make_array(seed)) for seed in seeds]
-    await distributed.wait(arrays)
-    start = time.perf_counter()
-    sums = [client.submit(zlib.crc32, a, workers=[e[1]]) for a, e in zip(arrays, ends)]
-    received = await client.gather(sums)
-    seconds = time.perf_counter() - start
-    if received != expected:
-        raise ValueError("an array arrived changed")
-    return seconds
-
-
-def _use_of_ucx() -> Any:
-    return sys.modules["ucx_dask"].traffic()["ucx"], sys.modules["ucx_dask.lane"].first_failure
-
-
-def _make_on_gpu(seed: int) -> Any:
+def make_on_gpu(seed: int) -> Any:
     return importlib.import_module("cupy").asarray(make_array(seed))
 
 
-def _use_of_gpu() -> Any:
-    return sys.modules["ucx_dask.gpu"].bytes_sent, sys.modules["ucx_dask.lane"].first_gpu_detour
+def checksum_on_gpu(array: Any) -> int:
+    """The copy fails unless the array has arrived on a GPU."""
+    return zlib.crc32(array.copy().get())
 
 
-async def _gpu_exchange(client: Any, pair: List[str]) -> GpuJob:
-    for seed, (sender, receiver) in enumerate([pair, pair[::-1]]):
-        made = client.submit(_make_on_gpu, seed, workers=[sender])
-        # The copy fails unless it has arrived on a GPU.
-        received = client.submit(lambda a: zlib.crc32(a.copy().get()), made, workers=[receiver])
-        try:
-            if await received != zlib.crc32(make_array(seed)):
-                raise ValueError("an array arrived changed")
-        except Exception as error:
-            return GpuJob(error=f"{type(error).__name__}: {error}")
-    counts, detours = zip(*(await client.run(_use_of_gpu)).values())
-    return GpuJob(2 * ARRAY_BYTES, min(counts) >= ARRAY_BYTES, next(filter(None, detours), None))
+# They travel as a user's own functions do, and not by their names.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
-async def exchanges(client: Any, pair: List[str], on_gpu_too: bool) -> Job:
-    times = [await _timed_exchange(client, pair) for _ in range(1 + TIMED_RUNS)]
-    job = Job(ARRAYS * ARRAY_BYTES, statistics.median(times[1:]))
-    if pair[0].startswith(TLS_UCX):
-        job.gpu = await _gpu_exchange(client, pair) if on_gpu_too else None
-        counts, failures = zip(*(await client.run(_use_of_ucx)).values())
-        job.ucx_bytes, job.ucx_failure = sum(counts), next(filter(None, failures), None)
-    return job
+class Ring:
+    def __init__(self, client: Any, workers: List[str]) -> None:
+        self._client, self._exercise = client, importlib.import_module("ucx_dask.exercise")
+        self.links = list(zip(workers, workers[1:] + workers[:1]))
+
+    async def unless_a_worker_leaves(self, work: Awaitable[Result]) -> Result:
+        """Dask would wait for ever for the worker that a task is tied to."""
+        task = asyncio.ensure_future(work)
+        while not (await asyncio.wait([task], timeout=0.5))[0]:
+            if gone := dict(self.links).keys() - (await self._client.nthreads()).keys():
+                raise ConnectionError(f"the worker {min(gone)} has died")
+        return task.result()
+
+    async def _exchange(
+        self, each: int, make: Any = make_array, checksum: Any = zlib.crc32
+    ) -> float:
+        submit, links = self._client.submit, self.links * each
+        seeds = [random.getrandbits(60) for _ in links]
+        arrays = [submit(make, seed, workers=[link[0]]) for seed, link in zip(seeds, links)]
+        expected = [zlib.crc32(make_array(seed)) for seed in seeds]
+        await distributed.wait(arrays)
+        start = time.perf_counter()
+        sums = [submit(checksum, array, workers=[link[1]]) for array, link in zip(arrays, links)]
+        received = await self._client.gather(sums)
+        seconds = time.perf_counter() - start
+        if received != expected:
+            raise ValueError("an array arrived changed")
+        return seconds
+
+    async def exchanges(self, on_gpu_too: bool) -> Job:
+        each, times = max(2, ARRAYS // len(self.links)), []
+        while not times or (len(times) <= TIMED_RUNS and sum(times) < SECONDS_FOR_FURTHER_RUNS):
+            times.append(await self._exchange(each))
+        job = Job(each * len(self.links) * ARRAY_BYTES, statistics.median(times[1:] or times))
+        if on_gpu_too:
+            job.gpu = GpuJob(len(self.links) * ARRAY_BYTES)
+            try:
+                await self._exchange(1, make_on_gpu, checksum_on_gpu)
+            except Exception as error:
+                job.gpu.error = f"{type(error).__name__}: {error}"
+        return job
+
+    async def exchanges_without_ucx(self) -> Job:
+        await self._client.run(self._exercise.turn_ucx_off, list(dict(self.links)))
+        return await self.exchanges(False)

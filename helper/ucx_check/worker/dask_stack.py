@@ -4,17 +4,18 @@ import importlib
 import sys
 import warnings
 from types import ModuleType
-from typing import Optional, Tuple
+from typing import Dict, Optional, Tuple
 
 import dask
 import distributed
 from distributed.comm.registry import get_backend
 from distributed.protocol import pickle
 
-from ..bindings import Binding
+from .. import __version__
+from ..bindings import BINDINGS, Binding
 from ..facts.dask import TLS_UCX, Stack
-from . import dask_probe
-from .channel import error_text
+from .channel import Channel, error_text
+from .protocol import UseBinding
 
 
 def _own_backend(binding: Binding) -> Tuple[Optional[str], Optional[ModuleType]]:
@@ -29,9 +30,21 @@ def _own_backend(binding: Binding) -> Tuple[Optional[str], Optional[ModuleType]]
     return None, None
 
 
+def _derived_settings(backend: ModuleType) -> Optional[Dict[str, str]]:
+    """Dask has no public way to ask. Both backends have had this one since 2022."""
+    prepare = getattr(backend, "_prepare_ucx_config", None)
+    if not prepare:
+        return None
+    options, variables = prepare()
+    named = {**variables, **{"UCX_" + name: value for name, value in options.items()}}
+    return {name: str(value) for name, value in named.items()}
+
+
 def _tls_ucx_error() -> Optional[str]:
     try:
         get_backend(TLS_UCX)
+        if (version := sys.modules["ucx_dask"].__version__) != __version__:
+            return f"it is of release {version}, and this check of {__version__}"
         importlib.import_module("ucx_dask.adapters").load()
     except ValueError:
         return "it is not installed"
@@ -44,6 +57,7 @@ def _key_error() -> Optional[str]:
     """None is made here, since the check may be part of an install."""
     keys = importlib.import_module("ucx_dask.keys")
     try:
+        keys.check_privacy(keys.path())
         if keys.path().exists():
             keys.context(keys.path(), False)
     except (keys.BadKey, OSError) as error:
@@ -59,7 +73,7 @@ def _pickle_error() -> Optional[str]:
     return None
 
 
-def describe(binding: Binding) -> Stack:
+def _describe(binding: Binding) -> Stack:
     scheme, module = _own_backend(binding)
     stack = Stack(dask.__version__, distributed.__version__, scheme, "", None, scheme)
     if module:
@@ -68,7 +82,7 @@ def describe(binding: Binding) -> Stack:
         stack.backend = (
             "its own backend" if is_own else f"{package.__name__} {package.__version__}"
         )
-        stack.settings = dask_probe.derived_settings(module)
+        stack.settings = _derived_settings(module)
         stack.multi_buffer = hasattr(module, "multi_buffer") and (
             module.get_ucx_config("multi-buffer", False) is True
         )
@@ -80,3 +94,7 @@ def describe(binding: Binding) -> Stack:
         warnings.simplefilter("ignore")
         stack.default_host = distributed.utils.get_ip()
     return stack
+
+
+def dask_stack(channel: Channel) -> None:
+    channel.answer(_describe(BINDINGS[channel.request(UseBinding).module]))

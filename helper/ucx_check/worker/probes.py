@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Dict, List, Optional, Set
 
 from .. import choice
-from ..bindings import BINDINGS
+from ..bindings import BINDINGS, LEAVE_WHEEL, WHEEL_DIR
 from ..facts.node import Gpus
 from ..system import libc, libraries, libucp, run_path
 from . import cuda, protocol
@@ -27,13 +27,28 @@ def _libucp_tried(error: Optional[Exception]) -> Optional[str]:
     return next(iter(libraries.named("ucp", libraries.mapped())), None)
 
 
+def _sites_load_error() -> Optional[str]:
+    """The wheel tries the site's UCX library by library, and hides why one has failed."""
+    directories = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    wheels = [path for path in libraries.mapped() if os.path.dirname(path).endswith(WHEEL_DIR)]
+    if LEAVE_WHEEL not in os.environ or not wheels:
+        return None
+    directories += [os.path.dirname(path) for path in libraries.mapped() if path not in wheels]
+    for directory in filter(None, directories):
+        for name in map(libraries.name_of, wheels):
+            file = os.path.join(directory, f"lib{name}.so.0")
+            if os.path.exists(file) and (error := libc.load_error(file)):
+                return f"{file} does not load: {error}"
+    return None
+
+
 def _import(channel: Channel, name: str, further: List[str]) -> ModuleType:
     try:
         modules = [importlib.import_module(each) for each in [name, *further]]
     except Exception as error:
-        channel.answer(protocol.Attempted(_libucp_tried(error)))
+        channel.answer(protocol.Attempted(_libucp_tried(error), _sites_load_error()))
         raise
-    channel.answer(protocol.Attempted(_libucp_tried(None)))
+    channel.answer(protocol.Attempted(_libucp_tried(None), _sites_load_error()))
     return modules[0]
 
 

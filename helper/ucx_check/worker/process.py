@@ -12,11 +12,12 @@ import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Mapping, Optional, Type
+from typing import Any, Iterator, Mapping, Optional, Sequence, Type
 
 from ..facts.codec import T, decode
 from ..facts.link import CRASHED
 from ..facts.ucx_log import ABOUT_UNUSED, PREFIX, TABLE_LINE
+from ..system import libc
 from .protocol import Raised
 
 WORKER = str(Path(__file__).with_name("__main__.py"))
@@ -45,7 +46,10 @@ def end(process: "subprocess.Popen[bytes]") -> Optional[int]:
 
 
 class Worker:
-    def __init__(self, role: str, deadline: float, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, role: str, deadline: float, environ: Mapping[str, str], runner: Sequence[str] = ()
+    ) -> None:
+        """`runner` has the words for Python that make it start the worker in turn."""
         self.deadline = deadline
         self._log = tempfile.TemporaryFile()
         # A pipe of their own for the answers, since UCX and Python's start-up files print.
@@ -54,12 +58,13 @@ class Worker:
         self._requests = os.fdopen(writer, "wb", buffering=0)
         try:
             self._process = subprocess.Popen(
-                [sys.executable, WORKER, str(self._time_left()), str(answers), role],
+                [sys.executable, *runner, WORKER, str(self._time_left()), str(answers), role],
                 pass_fds=[answers],
                 stdin=requests,
                 stdout=self._log,
                 stderr=self._log,
                 env=environ,
+                preexec_fn=libc.die_with_parent if runner else None,
             )
         finally:
             os.close(requests)
@@ -130,3 +135,15 @@ class Worker:
         )
         last = dict.fromkeys(PREFIX.sub("", line) for line in [*kept][-LOG_LINES_SHOWN:])
         return WorkerFailure("\n".join([cause, *("  | " + line for line in last)]), **kind)
+
+
+@contextlib.contextmanager
+def dask_task(
+    options: Sequence[str], deadline: float, environ: Mapping[str, str]
+) -> Iterator[Worker]:
+    """Starts a task of `ucx-dask run`. On task 0, the answers are those of its script."""
+    # The task may be killed, and could then not remove its own scratch.
+    with tempfile.TemporaryDirectory(prefix="ucx-py-check-") as scratch:
+        runner = ["-m", "ucx_dask", "run", *options]
+        with Worker("dask_script", deadline, {**environ, "TMPDIR": scratch}, runner) as task:
+            yield task

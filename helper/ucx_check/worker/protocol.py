@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Dict, List, Optional, Tuple
 
-from ..facts.dask import DaskWorker
+from ..facts.dask import DaskWorker, Port
 
 # Of an echo. UCX has different protocols for short, medium and long messages.
 MESSAGE_SIZES = (8, 4096, 1 << 20)
@@ -56,6 +56,8 @@ class Attempted:
 
     # The libucp that the import has loaded, or that it tried to use.
     libucp: Optional[str]
+    # Why a library of the site's UCX does not load, if a wheel's has taken its place.
+    sites_load_error: Optional[str] = None
 
 
 @dataclass
@@ -149,23 +151,31 @@ class UseBinding:
 
 
 @dataclass
-class StartCluster:
-    protocol: str
-    # The file with the key and the certificate, which every end must show.
-    key: str
-    on_gpu_too: bool = False
+class DaskSettings:
+    # The module that `ucx-dask.binding` names, if any.
+    binding: str = ""
+    # Whether Dask is set to use its own ucx://.
+    uses_ucx_scheme: bool = False
+
+
+@dataclass
+class RunJob:
+    on_gpu_too: bool
+    times_links: bool
 
 
 @dataclass
 class Scheduler:
     address: str
     # The seconds that it gets to answer.
-    patience: float = 0.0
+    patience: float
+    times_links: bool
 
 
 @dataclass
 class Workers:
     workers: List[DaskWorker]
+    ports: List[Port]
 
 
 @dataclass

@@ -1,5 +1,8 @@
 """The few calls of CuPy that move an array, over the mock driver. CuPy's own runtime is static,
-and cannot allocate there. As on a GPU, work that is queued happens only when someone waits."""
+and cannot allocate there. A kernel runs only when someone waits for it.
+
+MOCK_ALLOCATOR may be `managed` or `async`, and MOCK_POOL_IS_FULL makes each allocation fail.
+"""
 
 import contextlib
 import ctypes
@@ -9,7 +12,13 @@ import types
 
 import numpy
 
-_queued, _pool = [], {}
+ALLOCATORS = {"": "cuMemAlloc_v2", "managed": "cuMemAllocManaged", "async": "cuMemAllocAsync"}
+# As from CuPy's pool, an array does not start where its block does.
+OFFSET = 512
+
+__version__ = "13.0.0"
+dtype = numpy.dtype
+_pool = {}
 
 
 @functools.cache
@@ -31,8 +40,7 @@ class Device(contextlib.nullcontext):
         self.id = id
 
     def synchronize(self):
-        while _queued:
-            _queued.pop(0)()
+        _call("cuCtxSynchronize")
 
 
 class MemoryPointer:
@@ -46,24 +54,28 @@ class MemoryPointer:
             self.ptr = _pool[size].pop()
         else:
             _call("cudaSetDevice", 0)
-            _call("cuMemAlloc_v2", ctypes.addressof(address), max(size, 1))
-            self.ptr = address.value
+            allocate = ALLOCATORS[os.environ.get("MOCK_ALLOCATOR", "")]
+            _call(allocate, ctypes.addressof(address), OFFSET + max(size, 1))
+            self.ptr = address.value + OFFSET
 
     def __del__(self):
         if self.ptr:
             # Its last kernel still runs.
-            _queued.append(functools.partial(_write, self.ptr, bytes(self.size)))
+            _launch(self.ptr, bytes(self.size))
             _pool.setdefault(self.size, []).append(self.ptr)
 
 
-def _write(pointer, content):
+def _launch(pointer, content):
     source = numpy.frombuffer(content, "u1")
-    _call("cuMemcpyHtoD_v2", pointer, source.ctypes.data, len(content))
+    _call("mockLaunch", pointer, source.ctypes.data, len(content))
 
 
 class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None, order="C"):
         like = numpy.empty(shape, dtype, order)
+        if strides and tuple(strides) != like.strides:
+            like = numpy.empty(shape, dtype, order := "F")
+        self.strides = like.strides
         self.shape, self.dtype, self.nbytes = like.shape, like.dtype, like.nbytes
         self.flags, self._order, self._index = like.flags, order, None
         self.data, self.device = memptr or MemoryPointer(self.nbytes), Device()
@@ -91,34 +103,42 @@ class ndarray:
         _call("cuMemcpyDtoH_v2", host.ctypes.data, self.data.ptr, self.nbytes)
         return host
 
+    def view(self, dtype):
+        return ndarray(self.shape, dtype, self.data, order=self._order)
+
     def copy(self):
         return _unpickled(self.get())
 
     def __reduce__(self):
-        return _unpickled, (self.get(),)
+        return _unpickled, (asnumpy(self),)
 
 
 def asarray(host):
+    if type(host) is ndarray:
+        return host
     order = "F" if numpy.isfortran(host) else "C"
     array = ndarray(host.shape, host.dtype, order=order)
-    _queued.append(functools.partial(_write, array.data.ptr, host.tobytes(order)))
+    _launch(array.data.ptr, host.tobytes(order))
     return array
 
 
 def _unpickled(host):
     array = asarray(host)
-    array.device.synchronize()
+    _call("mockFinish")
     return array
 
 
 def ascontiguousarray(array):
-    return asarray(numpy.ascontiguousarray(array.get()))
+    return asarray(numpy.ascontiguousarray(asnumpy(array)))
+
+
+def array(source, copy):
+    return ascontiguousarray(source)
 
 
 def asnumpy(array):
-    array.device.synchronize()
+    _call("mockFinish")
     return array.get()
 
 
-runtime = types.SimpleNamespace(setDevice=lambda id: _call("cudaSetDevice", id), free=lambda _: 0)
-cuda = types.SimpleNamespace(Device=Device, get_current_stream=Device, runtime=runtime)
+cuda = types.SimpleNamespace(Device=Device)

@@ -1,0 +1,18 @@
+"""The two of the user's Dask settings on which the rest of the check depends."""
+
+import dask.config
+
+from .. import choice
+from . import protocol
+from .channel import Channel
+
+
+def dask_settings(channel: Channel) -> None:
+    get = dask.config.get
+    protocols = [get("distributed.comm.default-scheme", None), get("scheduler-address", None)]
+    for queue in filter(None, (get("jobqueue", None) or {}).values()):
+        options = queue.get("scheduler-options") or queue.get("scheduler_options") or {}
+        protocols += [queue.get("protocol"), options.get("protocol")]
+    schemes = {str(each).strip().lower().partition(":")[0] for each in protocols}
+    binding = choice.module_name(str(get("ucx-dask.binding", None) or ""))
+    channel.answer(protocol.DaskSettings(binding, bool(schemes & {"ucx", "ucxx"})))

@@ -1,0 +1,27 @@
+"""The job's last line."""
+
+from collections import Counter
+from typing import Any, Dict, Iterable
+
+from dask.utils import format_bytes
+
+MOST_CAUSES = 3
+NEVER_USED = (
+    "The script never used the job's cluster. In it, write Client() with no argument, and make "
+    "no LocalCluster."
+)
+
+
+def last_line(counts: Iterable[Dict[str, Any]]) -> str:
+    """`counts` has the totals of the scheduler, and of each worker that has ended in order."""
+    sent: Counter[str] = Counter()
+    causes: Counter[str] = Counter()
+    for each in counts:
+        sent.update(each["sent"])
+        for fallback in each["fallbacks"]:
+            causes[fallback["text"]] += fallback["bytes"]
+    reasons = [f"{format_bytes(n)} because {text}" for text, n in causes.most_common(MOST_CAUSES)]
+    others = " or for other causes" if len(causes) > MOST_CAUSES else ""
+    reasons.append(f"{'the rest' if reasons else 'all of that'} in small frames{others}")
+    ucx, tls = format_bytes(sent["ucx"]), format_bytes(sent["tls"])
+    return f"The cluster sent {ucx} through UCX, and {tls} through TLS: {'; '.join(reasons)}."
