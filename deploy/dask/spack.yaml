@@ -6,7 +6,3 @@ spack:
   view: false
   concretizer:
     unify: true
-  packages:
-    ucx:
-      # If Spack builds it. Within a node, it makes large arrays faster than on TCP.
-      variants: +cma

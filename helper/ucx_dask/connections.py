@@ -14,6 +14,7 @@ import psutil
 from distributed import Worker
 from distributed.comm import connect
 from distributed.comm.addressing import get_address_host
+from distributed.comm.core import FatalCommClosedError
 from distributed.comm.tcp import TLSConnector
 from distributed.utils import get_ip
 from tornado.iostream import IOStream
@@ -86,6 +87,9 @@ class Connector(TLSConnector):
             if _is_refused_certificate(error) and not arguments.get("ssl_context"):
                 keys.forget()
                 raise keys.mismatch(PREFIX + address) from None
+            if arguments.get("is_control"):
+                # Dask would try again for half a minute, while a message waits.
+                raise FatalCommClosedError(str(error)) from error
             raise
 
 

@@ -1,6 +1,5 @@
 """What the recipes of the two bindings share. Of these modules, it alone needs Spack."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -11,7 +10,6 @@ import spack.config
 import spack.package
 import spack.spec
 import spack.util.module_cmd
-import ucx_paths
 from ucx_paths import Installation
 
 from . import externals, link, record
@@ -67,19 +65,6 @@ def review(spec: Any) -> Review:
     notes = externals.review(spec, found, site, functools.partial(_takes_ucx, spec))
     own = (name for name in spec.variants if name not in BUILT_IN_VARIANTS)
     return Review(found, notes, {name: spec.variants[name].value for name in own})
-
-
-def corrections() -> str:
-    """For the solver's refusals: the right entry of each external UCX that is understated."""
-    lines = []
-    for entry in _entries():
-        # The recipe asks whenever it is loaded, so an entry that says it all costs nothing.
-        if entry.prefix and not externals.is_explicit(entry.spec):
-            with contextlib.suppress(ucx_paths.Error):
-                found = ucx_paths.find_ucx(entry.prefix)
-                if externals.may_understate(entry.spec, found):
-                    lines.append(externals.understatement(externals.examine(entry.spec, found)))
-    return " ".join(filter(None, lines))
 
 
 def set_up_build(spec: Any, env: Any, site_dir: str) -> None:

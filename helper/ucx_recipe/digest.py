@@ -1,7 +1,8 @@
 """The digest of the helper code that the recipes run or install.
 
-Spack hashes a recipe, but not the files that it loads, so each holds this digest in their place.
-`python -m ucx_recipe.digest` writes it into them.
+Spack hashes a recipe, but not the files that it loads, so py-ucx-check holds this digest in their
+place. The others depend on that package, and so their hashes follow it.
+`python -m ucx_recipe.digest` writes it there.
 """
 
 import hashlib
@@ -29,12 +30,11 @@ def verify(expected: str) -> None:
         )
 
 
-def write_into_recipes() -> None:
-    line = f'HELPER_DIGEST = "{compute()}"'
-    for recipe in HELPER.parent.glob("repos/packages/*/package.py"):
-        text = recipe.read_text(encoding="utf-8")
-        recipe.write_text(re.sub(r'(?m)^HELPER_DIGEST = ".*"$', line, text), encoding="utf-8")
+def write_into_recipe() -> None:
+    recipe = HELPER.parent / "repos/packages/py-ucx-check/package.py"
+    text, line = recipe.read_text(encoding="utf-8"), f'HELPER_DIGEST = "{compute()}"'
+    recipe.write_text(re.sub(r'(?m)^HELPER_DIGEST = ".*"$', line, text), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    write_into_recipes()
+    write_into_recipe()

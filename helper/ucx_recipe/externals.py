@@ -5,8 +5,8 @@ Spack takes an external's version and variants on trust.
 
 import contextlib
 import functools
-import re
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence
+import itertools
+from typing import Any, Callable, Dict, Iterable, List, Mapping, NamedTuple, Optional, Sequence
 
 import ucx_paths
 from ucx_paths import Installation
@@ -18,6 +18,7 @@ FORWARDED = {
     "rdma": ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv"),
     "thread_multiple": ("thread_multiple",),
     "cuda": ("cuda",),
+    "cma": ("cma",),
 }
 # Those that the bindings ask for by default.
 USUAL = FORWARDED["rdma"] + FORWARDED["thread_multiple"]
@@ -59,15 +60,11 @@ def _variants(features: List[str], sign: str = "+") -> str:
     return "".join(sign + feature for feature in sorted(features))
 
 
-def _same_version(declared: object, found: str) -> bool:
-    """1.19 stands for any 1.19.x, and a suffix is ignored. A branch name is no version."""
-
-    def numbers(version: str) -> List[int]:
-        leading = re.match(r"[\d.]*", version.rpartition("=")[2])
-        return [int(n) for n in re.findall(r"\d+", leading.group() if leading else "")[:3]]
-
-    pairs = list(zip(numbers(str(declared)), numbers(found)))
-    return bool(pairs) and all(a == b for a, b in pairs)
+def _same_version(declared: Iterable[object], found: str) -> bool:
+    """Compares Spack's Version with one on disk. 1.19 is any 1.19.x, and a branch is none."""
+    numbers = itertools.takewhile(lambda part: isinstance(part, int), declared)
+    pairs = list(zip(map(str, numbers), found.split(".")))
+    return bool(pairs) and all(ours == theirs for ours, theirs in pairs)
 
 
 def _mismatch(prefix: str, said: str, found: str, further: str = "") -> InstallError:
@@ -93,6 +90,8 @@ def _verify_ucx(ucx: Ucx, binding: Any) -> None:
         return
     further = f"\nIt lacks {', '.join(sorted(lacking))}." if lacking else ""
     unmet = [ours for ours, theirs in FORWARDED.items() if set(theirs) & set(lacking)]
+    # Only +dask has this variant. Any other build does without cma as it is.
+    unmet = [name for name in unmet if name != "cma" or name in binding.variants]
     if unmet and all(name in binding.variants for name in unmet):
         further += f" To use it as it is, install `{binding.name}{_variants(unmet, '~')}`."
     raise _mismatch(ucx.prefix, f"ucx@{version}{_variants(claimed)}", ucx.true_spec, further)
@@ -120,17 +119,6 @@ _evidence = functools.lru_cache(maxsize=None)(ucx_paths.feature_evidence)
 
 def examine(declared: Any, found: Installation) -> Ucx:
     return Ucx(declared, found.prefix, found.version, _evidence(found))
-
-
-def is_explicit(declared: Any) -> bool:
-    """Whether the entry says + or ~ of every usual feature, as `ucx-paths` writes it."""
-    return all(feature in declared.variants for feature in USUAL)
-
-
-def may_understate(declared: Any, found: Installation) -> bool:
-    """By the files alone, with no program run. The transports of InfiniBand come with verbs."""
-    possible = USUAL if "verbs" in found.features else set(USUAL) & set(found.features)
-    return any(feature not in declared.variants for feature in possible)
 
 
 def understatement(external: Ucx, features: Sequence[str] = USUAL) -> Optional[str]:

@@ -40,8 +40,8 @@ del _spare_gpus_that_report_no_memory
 MODULE_HEAD = r'\A(?:\s*(?:#.*|"""[\s\S]*?"""|from __future__ .*)\n)*'
 
 
-def _within(version: str, first: int, last: Optional[int] = None) -> bool:
-    minor = int(version.split(".")[1])
+def _within(minor: int, first: int, last: Optional[int] = None) -> bool:
+    """`minor` is the second number of UCX-Py's version, as 44 is of 0.44.0."""
     return first <= minor and (last is None or minor <= last)
 
 
@@ -68,27 +68,27 @@ def edit_ucxx(site_dir: str, shared_memory: bool) -> None:
         apply(edit, Path(site_dir))
 
 
-def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -> List[Edit]:
+def edits_for(minor: int, ucx_include_dir: str, shared_memory: bool = False) -> List[Edit]:
     edits = []
-    if _within(version, 16, 19):
+    if _within(minor, 16, 19):
         purpose = "listen on UCX 1.11 and later, which have no sockcm"
         edits.append(Edit("ucp/__init__.py", r'"sockcm"', '"rdmacm,tcp,sockcm"', purpose))
-    if _within(version, 20, 24):
+    if _within(minor, 20, 24):
         purpose = "read the version header of the spec's UCX"
         edits.append(Edit("setup.py", r"include_dirs\[0\]", ascii(ucx_include_dir), purpose))
-    if _within(version, 20):
+    if _within(minor, 20):
         purpose = "survive the warnings that UCX 1.18 and later cause"
         edits.append(Edit("setup.py", r'"-Werror"', '"-Wno-error"', purpose))
-    if _within(version, 22, 43):
+    if _within(minor, 22, 43):
         purpose = "start on a GPU that does not report its memory"
         edits.append(Edit("ucp/__init__.py", MODULE_HEAD, GPU_GUARD, purpose, appends=True))
-    if _within(version, 34, 43):
+    if _within(minor, 34, 43):
         purpose = "start on a GPU that does not report BAR1, under pynvml 12 and later"
         error = r"pynvml\.nvml\.NVMLError_NotSupported"
         edits.append(Edit("ucp/__init__.py", error, "pynvml.NVMLError_NotSupported", purpose))
-    if _within(version, 38):
+    if _within(minor, 38):
         edits += [_no_wheel(path, "libucx") for path in ("setup.py", "ucp/__init__.py")]
-    if _within(version, 39):
+    if _within(minor, 39):
         purpose = "use a build backend that Spack has"
         backend = r"rapids_build_backend\.build\b"
         edits.append(Edit("pyproject.toml", backend, "setuptools.build_meta", purpose))
@@ -97,10 +97,10 @@ def edits_for(version: str, ucx_include_dir: str, shared_memory: bool = False) -
     return edits
 
 
-def stray_directories(version: str) -> List[str]:
+def stray_directories(minor: int) -> List[str]:
     """Directories that would be installed as top-level packages, and collide in views."""
-    strays = ["docs", "examples"] if _within(version, 29) else []
-    return strays + (["debug-tests"] if _within(version, 29, 35) else [])
+    strays = ["docs", "examples"] if _within(minor, 29) else []
+    return strays + (["debug-tests"] if _within(minor, 29, 35) else [])
 
 
 def apply(edit: Edit, tree: Path) -> None:
@@ -132,14 +132,14 @@ def _unexpected(finding: str) -> EditError:
 
 
 def prepare(
-    source: str, destination: str, version: str, ucx_include_dir: str, shared_memory: bool = False
+    source: str, destination: str, minor: int, ucx_include_dir: str, shared_memory: bool = False
 ) -> None:
     """Copy `source` in place of `destination`, and edit the copy."""
-    strays = stray_directories(version)
+    strays = stray_directories(minor)
     for name in strays:
         if not Path(source, name).is_dir():
             raise _unexpected(
-                f"UCX-Py {version} has a {name}/ to leave out, but {source} has not."
+                f"UCX-Py 0.{minor} has a {name}/ to leave out, but {source} has not."
             )
     # A developer's build/ may hold objects that were compiled against another UCX.
     left_out = strays + ["build"]
@@ -153,5 +153,5 @@ def prepare(
         symlinks=True,
         ignore=lambda directory, _: left_out if directory == source else [],
     )
-    for edit in edits_for(version, ucx_include_dir, shared_memory):
+    for edit in edits_for(minor, ucx_include_dir, shared_memory):
         apply(edit, Path(destination))

@@ -14,12 +14,11 @@ from . import InstallError
 OWN_LIB_DIRS = ("ucxx/lib64", "libucxx/lib64")
 
 
-def install(python: str, directory: str, prefix: str) -> None:
-    """Every wheel under `directory`, and none of what their metadata asks for."""
-    wheels = sorted(Path(directory).rglob("*.whl"))
+def install(python: str, wheels: List[str], prefix: str) -> None:
+    """Installs these wheels, and none of what their metadata asks for."""
     # Compiled later, once they are edited.
     options = ["--no-index", "--no-deps", "--ignore-installed", "--no-compile", "--prefix", prefix]
-    if subprocess.call([python, "-m", "pip", "install", *options, *map(str, wheels)]):
+    if subprocess.call([python, "-m", "pip", "install", *options, *wheels]):
         raise InstallError(
             "pip did not install UCXX's wheels, for the reason above. They need CPython 3.11 or "
             "later that is not free-threaded, glibc 2.27 or later (2.26 on aarch64), and a target "

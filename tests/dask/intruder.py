@@ -24,8 +24,8 @@ def attempts(place):
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     yield answer(place, context.wrap_socket, b"")
     plain = answer(place, lambda stream: stream, b"GET /health HTTP/1.0\r\n\r\n")
-    # A refusal in TLS's words, or a server that has no page, gives nothing away.
-    yield b"" if plain.startswith((b"\x15\x03", b"HTTP/1.1 404")) else plain
+    # A refusal, in TLS's words or in HTTP's, gives nothing away.
+    yield b"" if plain.startswith((b"\x15\x03", b"HTTP/1.1 403")) else plain
 
 
 places = [word.replace("*", "0.0.0.0").rpartition(":") for word in sys.argv[1:]]

@@ -210,7 +210,7 @@ def dask(cluster, ucxx, tmp_path):
 
     def check(address, ready, count):
         wait_until(lambda: log.read_text().count(ready) >= count)
-        command = [ucxx.command, "dask", "--json", "--no-transfer", "--timeout=20"]
+        command = [ucxx.command, "dask", "--json", "--timeout=30"]
         result = cluster.run(*command, "--scheduler", address, node="node3", environ=env, status=1)
         return json.loads(result.stdout)
 

@@ -1,8 +1,10 @@
 """The two ends of test_dask_on_verbs.py. The receiver holds the scheduler and the client too."""
 
 import asyncio
+import gc
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -72,6 +74,41 @@ async def receiver(fault, size):
             "fault": proof.read_text() if proof.exists() else None,
             "warnings": [str(each.message) for each in shown if "tls+ucx" in str(each.message)],
         }
+        Path("outcome.json").write_text(json.dumps(outcome))
+
+
+def pinned_bytes():
+    """By the kernel's own count."""
+    gc.collect()
+    return int(re.search(r"VmPin:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
+async def client_and_scheduler(size):
+    """The only worker is the sender, on the other node."""
+    value, pinned = cluster_scenarios.array(int(size), 1), []
+
+    async def note_pinned():
+        await asyncio.sleep(1)
+        pinned.append([pinned_bytes(), *(await client.run(pinned_bytes)).values()])
+
+    async with (
+        distributed.Scheduler(host="192.0.2.1", **SCHEDULER) as scheduler,
+        distributed.Client(scheduler.address, asynchronous=True) as client,
+    ):
+        await client.wait_for_workers(1, timeout=200)
+        await client.submit(bytes, 1 << 20)
+        await note_pinned()
+        scattered = await client.scatter(value, hash=False)
+        gathered = await client.gather(scattered, direct=True)
+        is_right = zlib.crc32(gathered) == zlib.crc32(value)
+        await note_pinned()
+        del value, gathered, scattered
+        while scheduler.tasks:
+            await asyncio.sleep(0.1)
+        await note_pinned()
+        ((_, status),) = (await client.run(ucx_dask.status)).items()
+        route = status["peers"][scheduler.address]
+        outcome = {"is_right": is_right, "pinned": pinned, "route": route}
         Path("outcome.json").write_text(json.dumps(outcome))
 
 

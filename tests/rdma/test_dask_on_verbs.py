@@ -7,26 +7,30 @@ from pathlib import Path
 
 import pytest
 from support import dask_stack, downloads
+from support.bindings import findings
 from support.commands import CHECKOUT
-from support.fabric import SHARED
+from support.fabric import NODES, SHARED
 
-SIZE, MTU = 48 << 20, 4096
+MIB = 1 << 20
+SIZE, MTU = 48 * MIB, 4096
+# What the check asks of `ulimit -l`, with one adapter.
+LEAST_LOCKED = 64 * MIB
 
 
 @pytest.fixture
 def job(fabric, dask_backend, on_verbs):
-    """An array goes from a worker on node2 to one on node1, which verifies it."""
+    """Runs a worker on node2, and on node1 the scheduler and that role of job.py."""
 
-    def run(fault):
+    def run(*role, locked="unlimited"):
         (fabric.shared / (name := uuid.uuid4().hex)).mkdir()
         home = f"{SHARED}/{name}"
         sites = f"{dask_backend}:{CHECKOUT}/tests/dask"
         environ = dask_stack.environment(downloads.ucxx_site(), sites, home, **on_verbs)
         environ["TMPDIR"] = "/tmp"
         script = [sys.executable, Path(__file__).with_name("job.py")]
-        options = {"environ": environ, "setup": f"cd {home}"}
+        options = {"environ": environ, "setup": f"cd {home} && ulimit -l {locked}"}
         sender = fabric.start("node2", *script, "sender", **options)
-        fabric.run("node1", *script, "receiver", fault, SIZE, **options)
+        fabric.run("node1", *script, *role, **options)
         outcome = json.loads((fabric.shared / name / "outcome.json").read_text())
         sender.result(status=None)
         assert outcome.pop("is_right")
@@ -35,18 +39,54 @@ def job(fabric, dask_backend, on_verbs):
     return run
 
 
+@pytest.mark.sweep
 def test_arrays_move_by_rdma(fabric, job):
     packets, by_ethernet = fabric.rdma_packets("node2"), fabric.sent_bytes("node2", "eth0")
-    assert job("none") == {"ucx": SIZE, "fault": None, "warnings": []}
+    assert job("receiver", "none", SIZE) == {"ucx": SIZE, "fault": None, "warnings": []}
     assert fabric.rdma_packets("node2") - packets >= SIZE / MTU
     assert fabric.sent_bytes("node2", "eth0") - by_ethernet < SIZE / 100
+
+
+def test_scatter_and_gather_cross_by_rdma_and_nothing_stays_pinned(fabric, job):
+    packets = [fabric.rdma_packets(node) for node in NODES]
+    outcome = job("client_and_scheduler", SIZE)
+    assert all(fabric.rdma_packets(n) - before >= SIZE / MTU for n, before in zip(NODES, packets))
+    route = outcome["route"]
+    assert route["transports"] == ["rc_verbs/rxe0:1"] and route["received"]["ucx"] == SIZE
+    for before, held, released in zip(*outcome["pinned"]):
+        assert held >= before + SIZE and released <= before + MIB, outcome["pinned"]
+
+
+@pytest.mark.sweep
+def test_a_job_that_moves_several_times_its_limit_on_locked_memory_ends_right(job):
+    size = 3 * LEAST_LOCKED
+    outcome = job("client_and_scheduler", size, locked=LEAST_LOCKED >> 10)
+    route = outcome["route"]
+    assert route["received"]["ucx"] == size <= route["sent"]["ucx"] and not route["fallbacks"]
+    assert all(held <= before + MIB for before, held, _ in zip(*outcome["pinned"]))
+
+
+@pytest.mark.sweep
+def test_the_check_proves_tls_ucx_between_the_nodes(fabric, dask_backend, on_verbs):
+    (fabric.shared / (name := uuid.uuid4().hex)).mkdir()
+    environ = dask_stack.environment(downloads.ucxx_site(), dask_backend, "/tmp", **on_verbs)
+    environ.update(PMI_SIZE=2, PMI_JOBID=name, DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="200s")
+    command = [dask_backend / "bin/ucx-py-check", "dask", "--json", "--require-transport=ib"]
+    command += ["--timeout=600", f"--shared-dir={SHARED}/{name}"]
+    tasks = [
+        fabric.start(node, *command, environ={**environ, "PMI_RANK": rank})
+        for rank, node in enumerate(NODES)
+    ]
+    report = json.loads("".join(task.result(timeout=620).stdout for task in tasks))
+    assert findings(report, "dask route") == "ok: UCX (rc_verbs/rxe0:1): between node1 and node2"
+    assert report["notes"] == []
 
 
 @pytest.mark.sweep
 def test_the_job_goes_on_over_tls_when_the_link_goes_down(fabric, job):
     by_ethernet = fabric.sent_bytes("node2", "eth0")
     try:
-        outcome = job("link")
+        outcome = job("receiver", "link", SIZE)
     finally:
         fabric.set_port("node1", "up")
     assert outcome["fault"] == "within" and outcome["ucx"] == 0
@@ -56,4 +96,4 @@ def test_the_job_goes_on_over_tls_when_the_link_goes_down(fabric, job):
 
 @pytest.mark.sweep
 def test_dask_recovers_from_a_sender_that_is_killed(job):
-    assert job("kill") == {"ucx": None, "fault": "within", "warnings": []}
+    assert job("receiver", "kill", SIZE) == {"ucx": None, "fault": "within", "warnings": []}

@@ -7,7 +7,7 @@ from support.spack_site import RDMA, external
 
 @pytest.fixture(scope="session")
 def wheel_external():
-    return external(f"ucx@{NEW}+thread_multiple", downloads.wheel_ucx(NEW))
+    return external(f"ucx@{NEW}+thread_multiple+cma", downloads.wheel_ucx(NEW))
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,11 @@
 """A site's own UCX: truly declared, falsely declared, and not declared at all."""
 
+import re
+
 import pytest
 import ucx_paths
 from support import downloads
-from support.commands import ucx_paths_command
+from support.commands import ACTIVE_ENV, CHECKOUT, HELPER, run, ucx_paths_command
 from support.installs import WHEEL_ADVICE, assert_stopped_before_compiling, notes
 from support.layouts import linked_copy, script
 from support.probes import NEW
@@ -51,18 +53,36 @@ def refusal(environment):
 
 @pytest.mark.parametrize("package", ["py-ucx-py", "py-ucxx"])
 @pytest.mark.sweep_all_but("py-ucxx")
-def test_a_full_ucx_that_is_declared_bare_is_refused_with_the_right_entry(site, package):
+def test_a_full_ucx_that_is_declared_bare_is_refused_with_the_command_that_prints_its_entry(
+    site, package
+):
     if site.version < (1, 1):
         pytest.skip("up to 1.0 the solver credits an external with whatever is asked of it")
     bare = external("ucx@1.22.0", downloads.conda_ucx("1.22.0"))
     error = refusal(site.environment(package, packages={**site.only_solved(), "ucx": bare}))
-    assert "Declare it as `spec: ucx@1.22.0+cma+cuda+dc+mlx5_dv+rc+rdmacm+thread_multiple" in error
+    command = re.search(r"in the checkout: `(.*?)`", error)[1]
+    environ = {**ACTIVE_ENV, "UCX_HOME": str(downloads.conda_ucx("1.22.0"))}
+    entry = run("sh", "-c", command, cwd=CHECKOUT, env=environ).stdout
+    assert "ucx@1.22.0+cma+cuda+dc+mlx5_dv+rc+rdmacm+thread_multiple" in entry
+
+
+def test_declared_versions_are_compared_as_numbers(site, tmp_path):
+    same = ["1.19.0", "1.19", "1.19.0-hpcx", "1.19.0.25", "git.v1.19.x=1.19"]
+    others = ["master", "1.19.1", "1.1", "1.13"]
+    code = f"import sys; sys.path.append({str(HELPER)!r})\n"
+    code += "from spack.version import Version\nfrom ucx_recipe.externals import _same_version\n"
+    code += f"for each in {same + others}:\n"
+    code += "    print(each * _same_version(Version(each), '1.19.0'))\n"
+    (tmp_path / "compare.py").write_text(code)
+    assert site.spack("python", tmp_path / "compare.py").stdout.split() == same
 
 
 @pytest.mark.parametrize(
     "package, entry, lacking",
     [
         ("py-ucxx", "+thread_multiple~verbs", "~rdma"),
+        ("py-ucxx+dask", f"+thread_multiple{RDMA}~cma", "~cma"),
+        ("py-ucx-py+dask", f"+thread_multiple{RDMA}~cma", "~cma"),
         ("py-ucx-py", "+thread_multiple+verbs+rdmacm+rc+ud~dc", "~rdma"),
         ("py-ucx-py", f"~thread_multiple{RDMA}", "~thread_multiple"),
     ],
@@ -71,7 +91,7 @@ def test_a_full_ucx_that_is_declared_bare_is_refused_with_the_right_entry(site, 
 def test_losing_a_feature_takes_the_users_word_and_the_refusal_gives_it(
     site, package, entry, lacking
 ):
-    given = site.ucxx_externals if package == "py-ucxx" else {}
+    given = site.ucxx_externals if package != "py-ucx-py" else {}
     packages = {**site.only_solved(), **given, "ucx": external(f"ucx@{NEW}{entry}", "/opt/ucx")}
     assert f"write `{package}{lacking}`" in refusal(site.environment(package, packages=packages))
     assert "external" in site.environment(package + lacking, packages=packages).node("ucx")

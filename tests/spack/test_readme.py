@@ -60,7 +60,11 @@ def typed(site):
 
 def test_it_ends_with_the_right_result_of_a_users_job(typed):
     assert {"py-dask", "py-distributed", "py-msgpack", "py-cloudpickle"} <= typed.built
-    assert "s on tls+ucx://" in typed.printed and "tls+ucx: UCX" not in typed.printed
+    assert "dask route     ok       UCX (cma/memory)" in typed.printed
+    assert "dask ports     ok" in typed.printed and "Another user" not in typed.printed
+    assert re.search(
+        r"The cluster sent [1-9]\S+ MiB through UCX.*all of that in small", typed.printed
+    )
     assert re.search(dask_stack.EXAMPLES_LINE.format("127.0.0.1", "127.0.0.1"), typed.printed)
 
 
@@ -76,6 +80,6 @@ def test_an_ordinary_user_runs_that_job_from_the_module_on_two_nodes(typed, clus
     output = cluster.submit(typed.modules, *job, cwd=work, status=0, user=user)
     hosts = r"192.0.2.1:\d+, tls\+ucx://192.0.2.1", r"192.0.2.2:\d+, tls\+ucx://192.0.2.2"
     assert re.search(dask_stack.EXAMPLES_LINE.format(*hosts), output)
-    assert "4 on node1, node2, with ucxx 0.52.00 and UCX 1.22.0" in output
-    assert re.search(r"The workers sent [1-9]\S+ MiB through UCX", output)
+    assert "ucx-dask: 4 workers on node1, node2." in output
+    assert re.search(r"The cluster sent [1-9]\S+ MiB through UCX", output)
     assert (work / "out").stat().st_uid == NOBODY

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import downloads
 from support.commands import CHECKOUT, RELEASES, run
-from support.spack_site import copy_checkout
+from support.spack_site import copy_checkout, external
 
 RECIPES = sorted(path.name for path in (CHECKOUT / "repos/packages").iterdir())
 ANY = ":"
@@ -58,6 +59,15 @@ def test_a_new_release_takes_one_line(site, declared):
     added = describe(site.environment(repo=checkout / "repos"))["0.45.0"]
     assert added["url"].endswith("/archive/v0.45.00.tar.gz")
     assert added["bounds"] == declared["0.44.0"]["bounds"]
+
+
+def test_loading_the_recipes_reads_no_helper_and_runs_no_program(site):
+    """With an external that is declared bare, which a refusal might want to examine."""
+    environment = site.environment(
+        packages={"ucx": external("ucx@1.22.0", downloads.conda_ucx("1.22.0"))}
+    )
+    script = Path(__file__).with_name("load_recipes.py")
+    assert environment.spack("python", script, *RECIPES).stdout == "[]\n"
 
 
 def test_audit_is_clean(site):
@@ -113,7 +123,7 @@ def test_a_changed_helper_is_refused_until_it_changes_the_hash(site, wheel_exter
     run("make", "digest", cwd=checkout)
     after = environment()
     for name in ("py-ucx-py", "py-ucx-check"):
-        assert after.node(name)["package_hash"] != before.node(name)["package_hash"]
+        assert after.node(name)["hash"] != before.node(name)["hash"]
 
 
 def test_without_the_helper_only_the_build_fails_and_says_why(site, wheel_external):

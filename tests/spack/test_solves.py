@@ -18,7 +18,7 @@ def test_the_default_has_infiniband_and_threads(site, externals):
     root, ucx = environment.node("py-ucx-py"), environment.node("ucx")["parameters"]
     assert (root["namespace"], root["version"]) == ("ucxpy", site.newest)
     assert [name for name in (*INFINIBAND, "thread_multiple") if not ucx[name]] == []
-    assert not ucx["cuda"] and not root["parameters"]["shm"]
+    assert not ucx["cuda"] and not ucx["cma"] and not root["parameters"]["shm"]
 
 
 def test_cuda_is_forwarded_and_a_variant_that_is_off_forces_nothing(site):
@@ -34,7 +34,7 @@ REFUSALS = {
     "py-ucx-py@0.28.0 ^python@3.12": ("py-ucx-py", 'depends_on("python@:3.11"'),
     "py-ucx-py@0.40.0 ^ucx@1.14": ("py-ucx-py", 'depends_on("ucx@1.15:"'),
     "py-ucx-py@0.41.0 ^py-pynvml@8": ("py-ucx-py", 'depends_on("py-pynvml@11.4.1:"'),
-    "py-ucx-py+rdma ^ucx~verbs": ("py-ucx-py", 'conflicts(f"^ucx'),
+    "py-ucx-py+rdma ^ucx~verbs": ("py-ucx-py", "conflicts(_ucx"),
     "py-ucx-py@0.41.0+shm": ("py-ucx-py", 'conflicts("+shm"'),
     "py-ucx-py+shm ^ucx@1.17": ("py-ucx-py", 'depends_on("ucx@1.18:"'),
     "py-ucx-py@0.21.0+dask ^py-distributed@2026.3.0": ("py-ucx-py", 'conflicts("^py-distributed'),
@@ -101,6 +101,7 @@ def test_dask_solves_with_a_release_that_this_spack_has(site, spec):
     heavy = ("llvm", "numba", "arrow", "rust", "pandas", "cuda")
     assert [name for name in nodes if any(word in name for word in heavy)] == []
     assert nodes["python"]["version"] < "3.14" or nodes["py-cloudpickle"]["version"] >= "3.1.1"
+    assert nodes["ucx"]["parameters"]["cma"]
     assert nodes["py-msgpack"]["namespace"] == "ucxpy" and "py-ucx-dask" in nodes
 
 

@@ -97,6 +97,22 @@ def test_an_external_that_was_passed_over_only_for_its_entry_stops_the_install(a
     assert "Declare it as `spec: ucx@1.22.0+cma+cuda+dc+mlx5_dv+rc+rdmacm+thread_m" in output
 
 
+@pytest.mark.sweep
+def test_a_vendors_cma_is_not_passed_over_in_silence(site):
+    """The vendor's UCX has it, but its entry does not say so."""
+    entry = external(f"ucx@1.22.0+thread_multiple{RDMA}~cma", downloads.conda_ucx("1.22.0"), True)
+    source, packages = (
+        site.source_ucx,
+        {**site.dask_externals(downloads.DASK), **site.source_ucx["packages"]},
+    )
+    ucx = {**entry, "require": [{"any_of": ["@1.22.0", *source["ucx"]["require"]]}]}
+    environment = site.binding("0.38.0 +dask", ucx, packages=packages, mirrors=source["mirrors"])
+    assert environment.node("ucx")["parameters"]["cma"]
+    output = " ".join(environment.failed_install().split())
+    assert "has +cma, which packages.yaml does not declare" in output
+    assert "cma" in ucx_paths.find_ucx(environment.prefix("ucx")).features
+
+
 def test_a_ucx_that_is_reused_in_spite_of_buildable_false_stops_the_install(air_gapped):
     true = external(f"ucx@1.22.0+thread_multiple{RDMA}", downloads.conda_ucx("1.22.0"))
     result = reinstall(beside(air_gapped, true), status=None)

@@ -85,7 +85,7 @@ def test_without_dask_the_check_names_the_variant(plain):
 
 @pytest.fixture(scope="module")
 def loaded_up(site):
-    ucx = external(f"ucx@{NEW}+thread_multiple+cuda", downloads.wheel_ucx(NEW))
+    ucx = external(f"ucx@{NEW}+thread_multiple+cuda+cma", downloads.wheel_ucx(NEW))
     environment = site.ucxx("py-ucxx ~rdma +shm +cuda +dask cuda_major=13", ucx=ucx)
     environment.spack("env", "view", "enable", environment.directory / "view")
     environment.install()

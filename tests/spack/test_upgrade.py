@@ -84,11 +84,12 @@ def test_a_new_solve_keeps_the_variants_and_the_modules_name(apart, earlier, whe
     assert in_module_shell("lmod", earlier, script).stdout.startswith("ucx-py-check 0.")
 
 
-def test_a_lock_file_of_the_latest_release_installs_and_says_that_it_lacks_tls_ucx(
-    apart, released, wheel_external
+@pytest.mark.sweep
+def test_a_lock_file_from_before_tls_ucx_installs_and_says_that_it_lacks_that(
+    apart, release_with_ucxx, wheel_external
 ):
     environment = apart.ucxx("py-ucxx ~rdma +dask", ucx=wheel_external)
-    environment.use_repo(released / "repos")
+    environment.use_repo(release_with_ucxx / "repos")
     locked = environment.solve()
     environment.use_repo(CHECKOUT / "repos")
     environment.install("--test=root")
@@ -98,9 +99,28 @@ def test_a_lock_file_of_the_latest_release_installs_and_says_that_it_lacks_tls_u
     assert "Dask was not tried over UCX" in printed
 
 
-def test_todays_check_reads_the_record_of_the_latest_releases_ucxx(site, released, wheel_external):
-    environment = site.with_own_store().ucxx("py-ucxx ~rdma", ucx=wheel_external)
+@pytest.mark.sweep
+def test_a_lock_file_of_the_latest_release_installs_todays_command(
+    apart, released, wheel_external
+):
+    environment = apart.ucxx("py-ucxx ~rdma +dask", ucx=wheel_external)
     environment.use_repo(released / "repos")
+    locked = environment.solve()
+    environment.use_repo(CHECKOUT / "repos")
+    environment.install("--test=root")
+    assert environment.solve() == locked and "cma" not in environment.node("py-ucxx")["parameters"]
+    assert in_module_shell("lmod", environment, "ucx-dask --version").stdout.startswith(
+        "ucx-dask 0."
+    )
+
+
+@pytest.mark.parametrize("release", ["released", "release_with_ucxx"])
+@pytest.mark.sweep_all_but("released")
+def test_a_stack_of_an_earlier_release_loads_and_passes_its_tests_and_todays_check(
+    site, request, release, wheel_external
+):
+    environment = site.with_own_store().ucxx("py-ucxx ~rdma +dask", ucx=wheel_external)
+    environment.use_repo(request.getfixturevalue(release) / "repos")
     environment.install()
     command = pip_installed_check(site.directory("pip"))
     script = f'PYTHONPATH="$PYTHONPATH:{command.parent.parent}" python3 {command} --json'
@@ -111,4 +131,5 @@ def test_todays_check_reads_the_record_of_the_latest_releases_ucxx(site, release
     for key in ("built_against", "variants", "notes"):
         assert report[key] == own[key]
     environment.use_repo(CHECKOUT / "repos")
-    assert "1 passed" in environment.spack("test", "run", "py-ucxx").output
+    ours = ["py-ucxx", "py-ucx-check", *["py-ucx-dask"] * (release == "released")]
+    assert f"{len(ours)} passed" in environment.spack("test", "run", *ours).output

@@ -91,7 +91,7 @@ class Binding(Installed):
         if hwloc:
             self.installations["hwloc"] = ucx_paths.find_hwloc(hwloc)
         self.tree = standin.lay_out(version, directory / "source")
-        for edit in source_edits.edits_for(version, self.ucx.include_dir, shm):
+        for edit in source_edits.edits_for(int(version.split(".")[1]), self.ucx.include_dir, shm):
             if not (without and without in edit.purpose):
                 source_edits.apply(edit, self.tree)
         ucx_paths.link_headers(self.installations.values(), str(directory / "headers"))

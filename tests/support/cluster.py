@@ -72,7 +72,7 @@ class Cluster:
     def submit(self, modules, *job, cwd, status, meanwhile=None, user=(), environ=()):
         """Runs a job script from a shell with Lmod, and returns what it printed.
 
-        `user` is a command prefix that becomes another.
+        `user` is a command prefix that becomes another. A `status` of None is any failure.
         """
         self.wait_until_idle()
         script = 'source "$0" && module use "$1" && shift && sbatch --parsable --output=out "$@"'
@@ -85,7 +85,9 @@ class Cluster:
         wait_until(lambda: number not in self.run(*jobs).stdout.split(), seconds=400, pause=0.5)
         output = (cwd / "out").read_text()
         record = self.run("scontrol", "show", "job", number).stdout
-        assert f" ExitCode={status}:0" in record, output
+        assert f" ExitCode={status}:0" in record or (
+            status is None and "=COMPLETED" not in record
+        ), output
         return output
 
     @contextlib.contextmanager

@@ -233,13 +233,12 @@ def from_pypi(url, sha256):
     return kept(f"pypi-{project}-{sha256[:12]}", download) / "file"
 
 
-def debian_ucx_source():
-    """Debian's UCX source with its configure script made, as in a release archive."""
+def debian_source(name):
+    """The upstream archive of that package of Debian's."""
 
     def download(directory):
-        tools = ("apt-get", "autoconf", "automake", "libtoolize", "g++", "pkgconf")
-        if not all(map(shutil.which, tools)):
-            lacking(f"{', '.join(tools)}, to build Debian's UCX source")
+        if not shutil.which("apt-get"):
+            lacking(f"apt-get, to fetch Debian's source of {name}")
         (directory / "lists/partial").mkdir(parents=True)
         template = "deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)"
         known = run("apt-get", "indextargets", "--no-release-info", "--format", template).stdout
@@ -251,10 +250,23 @@ def debian_ucx_source():
             "Dir::Etc::sourcelist": directory / "sources.list",
             "Dir::Etc::sourceparts": directory / "none",
         }
-        apt = ["apt-get", *(f"-o{name}={value}" for name, value in settings.items())]
+        apt = ["apt-get", *(f"-o{key}={value}" for key, value in settings.items())]
         run(*apt, "update", status=None)
-        run(*apt, "source", "--download-only", "ucx", cwd=directory)
-        run("tar", "xf", *directory.glob("ucx_*.orig.tar.*"), cwd=directory)
+        run(*apt, "source", "--download-only", name, cwd=directory)
+
+    (archive,) = kept(f"debian-source-{name}", download).glob(f"{name}_*.orig.tar.?z")
+    return archive
+
+
+def debian_ucx_source():
+    """Debian's UCX source with its configure script made, as in a release archive."""
+
+    def download(directory):
+        tools = ("autoconf", "automake", "libtoolize", "g++", "pkgconf")
+        if not all(map(shutil.which, tools)):
+            lacking(f"{', '.join(tools)}, to build Debian's UCX source")
+        directory.mkdir()
+        run("tar", "xf", debian_source("ucx"), cwd=directory)
         (tree,) = directory.glob("ucx-*")
         # Debian strips upstream's own packaging, which configure still asks for.
         (tree / "debian").mkdir(exist_ok=True)

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from support.commands import after, isolated
 from support.downloads import DASK, NEWER_DASK
 from support.probes import MOCK_CUPY, NEW, mock_gpus
 
+MULTI_BUFFER = {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
+ON_DASKS_UCX = {"DASK_DISTRIBUTED__COMM__DEFAULT_SCHEME": "ucx"}
 INFINIBAND = {"DASK_DISTRIBUTED__COMM__UCX__INFINIBAND": "True"}
 
 
@@ -52,7 +56,8 @@ def failure(built, environ, *arguments):
 @pytest.mark.slow
 def test_a_cluster_moves_arrays_under_the_users_configuration(ucxx, with_dask, tmp_path):
     (tmp_path / "dask.yaml").write_text(
-        "distributed-ucxx: {tcp: true, environment: {max-eager-rails: '1', tcp-nodelay: 'y'}}"
+        "distributed-ucxx: {tcp: true, environment: {max-eager-rails: '1', tcp-nodelay: 'y'}}\n"
+        "jobqueue: {slurm: {scheduler-options: {protocol: 'ucx://'}}}"
     )
     environ = with_dask(ucxx, NEWER_DASK, DASK_CONFIG=tmp_path / "dask.yaml", UCX_TCP_NODELAY="n")
     report = ucxx.report("dask", environ=environ, cwd=environ["TMPDIR"])
@@ -65,12 +70,66 @@ def test_a_cluster_moves_arrays_under_the_users_configuration(ucxx, with_dask, t
         assert worker["address"].startswith("tls+ucx://127.0.0.1:")
         assert worker["libraries"] == report["libraries"]
         assert worker["settings"]["UCX_TCP_NODELAY"] == "n"
-    assert found["job"]["ucx_bytes"] == 4 * found["job"]["bytes"] == 256 << 20
+    assert found["job"]["ucx_bytes"] >= found["job"]["bytes"] == 64 << 20
+    assert findings(report, "dask transport") == "ok: tcp/eth0"
     assert not (tmp_path / ".config/ucx-dask").exists()
     seconds = [found[job]["seconds"] for job in ("job", "tcp_job")]
     assert findings(report, "dask job").endswith(
-        "{:.2f} s on tls+ucx://, {:.2f} s on tls://".format(*seconds)
+        "{:.2f} s, against {:.2f} s through TLS alone".format(*seconds)
     )
+
+
+@pytest.mark.slow
+def test_what_only_the_high_layer_or_dasks_ucx_needs_is_no_concern(binding, with_dask, tmp_path):
+    """No listener can open, get_address() fails, and the node's name is a loopback address."""
+    (tmp_path / "hosts").write_text("127.0.1.1 node1\n")
+    settings = {"UCX_TLS": "sm", "UCXPY_IFNAME": "ib0", **INFINIBAND, **MULTI_BUFFER}
+    environ = binding.env(with_dask(binding, **settings))
+    named = f"mount --bind {tmp_path}/hosts /etc/hosts; hostname node1"
+    command = after(named, binding.command, "dask", "--require-transport=shm")
+    lines = isolated("unshare", "--uts", *command, env=environ).stdout.splitlines()
+    assert lines[0] == "dask route     ok       UCX (cma/memory): within node1"
+    assert [line for line in lines if " warn " in line and not line.startswith("build")] == []
+    assert "scheduler on node1: http for its owner, at 0.0.0.0:" in "\n".join(lines)
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_check_takes_the_binding_that_dask_is_set_to(ucxx, with_dask, tmp_path, in_file):
+    (tmp_path / "dask.yaml").write_text("ucx-dask: {binding: UCX-Py}")
+    named = (
+        {"DASK_CONFIG": tmp_path / "dask.yaml"} if in_file else {"DASK_UCX_DASK__BINDING": "ucp"}
+    )
+    assert failure(ucxx, with_dask(ucxx, **named)).startswith("Cannot import ucp")
+
+
+@pytest.mark.parametrize("has_record", [False, True])
+def test_the_check_and_the_protocol_prefer_a_modules_binding_and_then_ucxx(
+    binding, ucxx, with_dask, tmp_path, has_record
+):
+    shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp")
+    environ = with_dask(ucxx)
+    environ["PYTHONPATH"] = (
+        f"{binding.site_dir if has_record else tmp_path}:{environ['PYTHONPATH']}"
+    )
+    ask = "import ucx_dask.adapters as a; print(a.chosen_binding())"
+    chosen = (
+        ucxx.python(ask, environ).stdout.strip(),
+        ucxx.report("--no-transfer", environ=environ)["binding"],
+    )
+    assert chosen == (("ucp", "ucp") if has_record else ("ucxx", "ucxx"))
+
+
+@pytest.mark.slow
+def test_a_port_that_is_open_to_others_fails_unless_the_owner_asked(ucxx, with_dask, tmp_path):
+    (tmp_path / "door.py").write_text("import socket\ndoor = socket.create_server(('', 0))\n")
+    environ = with_dask(ucxx, DASK_UCX_DASK__OPEN_HTTP="true")
+    environ["DASK_DISTRIBUTED__WORKER__PRELOAD"] = str([str(tmp_path / "door.py")])
+    report = ucxx.report("dask", environ=environ, status=1)
+    (problem,) = report["problems"]
+    assert re.match(
+        r"Another user can reach (0.0.0.0:\d+ \(unknown, of a worker on \S+\)(, )?){2}\.", problem
+    )
+    assert "http for anyone, as asked" in findings(report, "dask ports")
 
 
 @pytest.mark.parametrize("which, protocol", [("ucxx", "ucxx"), ("binding", "ucx")])
@@ -104,15 +163,16 @@ def test_a_dask_with_no_backend(request, with_dask, which, version, backend, rem
 
 def test_what_the_node_lacks_fails_though_ucx_would_go_on_but_not_a_build(binding, with_dask):
     device = {"DASK_DISTRIBUTED__COMM__UCX__ENVIRONMENT__NET_DEVICES": "mlx5_0:1"}
-    environ = with_dask(binding, **INFINIBAND, **device)
+    environ = with_dask(binding, **INFINIBAND, **ON_DASKS_UCX, **device)
     expected = "UCX_TLS=rc,tcp, but this node has no usable rc, mlx5_0:1."
-    assert expected in failure(binding, environ)
+    assert expected in failure(binding, environ, "--no-transfer")
+    environ["PY_UCX_CHECK_FOR_BUILD"] = 1
     assert expected in binding.report("dask", "--no-transfer", environ=environ)["notes"][-1]
 
 
 def test_a_required_transport_is_required_under_dasks_settings_too(binding, with_dask):
     environ = with_dask(
-        binding, DASK_DISTRIBUTED__COMM__UCX__TCP="True", UCX_MM_ERROR_HANDLING="y"
+        binding, DASK_DISTRIBUTED__COMM__UCX__TCP="True", UCX_MM_ERROR_HANDLING="y", **ON_DASKS_UCX
     )
     problem = failure(binding, environ, "--require-transport=shm")
     assert problem.startswith("The data took tcp/eth0, not shm.\nThat is under Dask's settings")
@@ -120,7 +180,9 @@ def test_a_required_transport_is_required_under_dasks_settings_too(binding, with
 
 @pytest.mark.slow
 def test_cuda_ipc_is_required_under_dasks_settings_too(ucxx, with_dask, tmp_path):
-    environ = with_dask(ucxx, DASK_DISTRIBUTED_UCXX__TCP="True", **mock_gpus(tmp_path))
+    environ = with_dask(
+        ucxx, DASK_DISTRIBUTED_UCXX__TCP="True", **ON_DASKS_UCX, **mock_gpus(tmp_path)
+    )
     report = ucxx.report("dask", "--require-transport=cuda_ipc", environ=environ, status=1)
     assert findings(report, "gpu memory").startswith("ok: ")
     (problem,) = report["problems"]
@@ -151,21 +213,21 @@ def test_a_required_gpu_sends_between_the_workers(
 @pytest.mark.slow
 def test_a_listener_that_dasks_settings_rule_out_fails_and_names_them(ucxx, with_dask):
     rdmacm = {f"DASK_DISTRIBUTED__COMM__UCX__{name}": "True" for name in ("TCP", "RDMACM")}
-    problem = failure(ucxx, with_dask(ucxx, **rdmacm))
+    problem = failure(ucxx, with_dask(ucxx, **rdmacm, **ON_DASKS_UCX))
     assert problem.startswith("Under Dask's settings, no data moves: cannot open a listener")
     assert "Try without UCX_SOCKADDR_TLS_PRIORITY=rdmacm" in problem
 
 
 SABOTAGE = """
-import os, sys, time, zlib
-if "dask_worker" in sys.argv:
-    from ucx_dask.comm import Comm
-    honest = Comm._receive
-    async def receive(self, stream, buffers):
-        await honest(self, stream, buffers)
-        buffer = buffers[0]
+import os, sys, time
+if "--multiprocessing-fork" in sys.argv:
+    from ucx_dask.message import Incoming
+    honest = Incoming.wait
+    async def wait(self):
+        await honest(self)
+        buffer = max(self.frames, key=len)
         {}
-    Comm._receive = receive
+    Incoming.wait = wait
 """
 
 
@@ -174,7 +236,7 @@ if "dask_worker" in sys.argv:
     "fault, cause",
     [
         ("buffer[9] ^= 1", "an array arrived changed"),
-        ("os.abort()", "crashed (Aborted)"),
+        ("os.abort()", "has died"),
         ("time.sleep(600)", "no answer before the timeout"),
     ],
 )
@@ -185,13 +247,15 @@ def test_a_fault_in_the_job_is_named(binding, with_dask, tmp_path, fault, cause)
     environ["PYTHONPATH"] = f"{tmp_path}:{environ['PYTHONPATH']}"
     timeout = "--timeout=25" if "sleep" in fault else "--timeout=60"
     problem = failure(binding, environ, timeout)
-    assert problem.startswith("A cluster on tls+ucx:// failed") and cause in problem
+    assert problem.startswith("`ucx-dask run` failed") and cause in problem
 
 
 @pytest.mark.slow
 def test_arrays_that_went_through_tls_fail_with_the_cause(binding, with_dask):
     problem = failure(binding, with_dask(binding, UCX_MM_ERROR_HANDLING="n"))
-    assert problem.startswith("On tls+ucx://, the arrays went through TLS: no endpoint")
+    assert problem.startswith(
+        "The data did not take shared memory or RDMA:\n  TLS, because no endpoint"
+    )
 
 
 def test_a_dask_that_cannot_send_a_lambda_fails_even_an_install(binding, with_dask, tmp_path):
@@ -209,7 +273,9 @@ def test_what_would_stop_a_cluster_of_the_users_own_is_raised(ucxx, with_dask, t
     (tmp_path / "key.pem").touch(0o644)
     (tmp_path / "hosts").write_text("127.0.1.1 node1\n")
     (tmp_path / "ucxx.yaml").write_text("distributed-ucxx: {multi-buffer: true}")
-    environ = with_dask(ucxx, DASK_UCX_DASK__KEY_DIR=tmp_path, DASK_CONFIG=tmp_path / "ucxx.yaml")
+    environ = with_dask(
+        ucxx, DASK_UCX_DASK__KEY_DIR=tmp_path, DASK_CONFIG=tmp_path / "ucxx.yaml", **ON_DASKS_UCX
+    )
     named = f"mount --bind {tmp_path}/hosts /etc/hosts; hostname node1"
     command = ["unshare", "--uts", *after(named, ucxx.command, "dask", "--json")]
     report = json.loads(isolated(*command, env=ucxx.env(environ), status=1).stdout)
@@ -240,7 +306,7 @@ try:
     kept.result()
     def state():
         tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
-        modules = client.run(lambda: "ucx_check" in sys.modules)
+        modules = client.run(lambda: "ucx_check.worker" in sys.modules)
         return tasks, modules, client.has_what()
     before = state()
     by_address = ["--scheduler", client.scheduler.address]
@@ -272,9 +338,6 @@ def running(ucxx, environ, protocol, directory):
     return json.loads((directory / "report.json").read_text())
 
 
-MULTI_BUFFER = {"DASK_DISTRIBUTED_UCXX__MULTI_BUFFER": "True"}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol, settings", [("tls+ucx", {}), ("ucxx", MULTI_BUFFER)])
 @pytest.mark.sweep_all_but("tls+ucx")
@@ -283,8 +346,10 @@ def test_the_workers_of_a_running_cluster_are_compared_and_left_alone(
 ):
     report = running(ucxx, with_dask(ucxx, **settings), protocol, tmp_path)
     assert findings(report, "dask settings").count("`multi-buffer` is on") == len(settings)
-    # The second worker has only UCX's tcp, which tls+ucx:// leaves off in the first.
-    over_tls = [text for text in report["problems"] if "went on over TLS" in text]
+    # The second worker has only UCX's tcp, which tls+ucx:// leaves off.
+    over_tls = [
+        text for text in report["problems"] if "TLS, because no endpoint can be made" in text
+    ]
     assert report["problems"] == over_tls and len(over_tls) == (protocol == "tls+ucx")
     assert report["dask"]["job"] is None
     text = findings(report, "dask workers")
@@ -327,7 +392,7 @@ def test_a_worker_that_leaves_during_the_check_fails_it(ucxx, with_dask, tmp_pat
     environ = with_dask(ucxx, DASK_TEMPORARY_DIRECTORY=tmp_path)
     # For so long, Dask tries to reach the one that has left.
     environ["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "5s"
-    check = [ucxx.command, "dask", "--json", "--no-transfer"]
+    check = [ucxx.command, "dask", "--json"]
     result = isolated(sys.executable, "-c", LEAVING, *check, env=ucxx.env(environ), cwd="/")
     report = json.loads(result.stdout)
     assert "it left during the check" in findings(report, "dask workers")

@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from support import downloads
 from support.bindings import IN_WORKER, Binding, findings
-from support.commands import isolated, with_mount
+from support.commands import isolated, lacking, run, with_mount
 from support.probes import NEW, OLD, mock_driver
 
 SHARED_MEMORY = {"UCX_MM_ERROR_HANDLING": "y"}
@@ -248,3 +249,14 @@ def test_the_shm_edit_turns_shared_memory_on_unless_the_user_says_no(tmp_path):
 def test_what_python_prints_at_its_start_is_no_answer(binding, tmp_path):
     noisy = f"import sys; {IN_WORKER} and print('Welcome', flush=True)"
     assert binding.report(environ=binding.at_startup(tmp_path, noisy))["ok"]
+
+
+def test_a_library_that_the_sites_ucx_lacks_is_named_when_the_wheels_steps_in(ucxx, tmp_path):
+    shutil.copytree(downloads.wheel_ucx(NEW) / "lib", tmp_path / "lib")
+    patchelf = shutil.which("patchelf") or lacking("patchelf")
+    for library in (tmp_path / "lib").glob("libucs.so*"):
+        run(patchelf, "--add-needed", "libgone.so.1", library)
+    environ = {"LD_LIBRARY_PATH": tmp_path / "lib", "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY": 1}
+    (problem,) = ucxx.report("--no-transfer", environ=environ, status=1)["problems"]
+    assert "libucs.so.0 does not load: libgone.so.1: cannot open" in problem
+    assert "off LD_LIBRARY_PATH" not in problem

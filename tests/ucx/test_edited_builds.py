@@ -62,7 +62,7 @@ def test_a_gpu_that_reports_no_bar1_or_no_memory_stops_the_import_only_without_a
     def problems(environ, *edits):
         """With only those of the two edits."""
         tree = lay_out("0.43.0", Path(tempfile.mkdtemp(dir=tmp_path), "source"))
-        for edit in source_edits.edits_for("0.43.0", ""):
+        for edit in source_edits.edits_for(43, ""):
             if "GPU" not in edit.purpose or any(word in edit.purpose for word in edits):
                 source_edits.apply(edit, tree)
         shutil.copy(tree / "ucp/__init__.py", built.site_dir / "ucp")

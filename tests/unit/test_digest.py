@@ -13,13 +13,12 @@ from ucx_recipe import InstallError, digest, ship
 
 
 def digests_in(checkout):
-    """Of each recipe that loads the helper."""
     texts = [path.read_text() for path in checkout.glob("repos/packages/*/package.py")]
-    return [re.search(r'HELPER_DIGEST = "(.*)"', text)[1] for text in texts if "helper(" in text]
+    return re.findall(r'HELPER_DIGEST = "(.*)"', "".join(texts))
 
 
 def test_the_recipes_hold_the_digest_of_the_helper():
-    assert set(digests_in(CHECKOUT)) == {digest.compute()}, "make digest"
+    assert digests_in(CHECKOUT) == [digest.compute()], "make digest"
 
 
 def test_a_recipe_with_another_digest_is_refused():
@@ -27,7 +26,7 @@ def test_a_recipe_with_another_digest_is_refused():
         digest.verify("0" * 64)
 
 
-def test_make_digest_rewrites_every_recipe(tmp_path):
+def test_make_digest_rewrites_it(tmp_path):
     checkout = copy_checkout(tmp_path / "checkout")
     (checkout / "helper/ucx_check/new/deep").mkdir(parents=True)
     (checkout / "helper/ucx_check/new/deep/module.py").touch()
@@ -48,7 +47,7 @@ def helper(tmp_path, monkeypatch):
 def test_the_digest_covers_all_that_the_recipes_run_or_install(helper, tmp_path):
     """The files are listed by other means than the digest's own."""
     ship.check(str(tmp_path / "bin"), str(tmp_path / "site"), sys.executable)
-    ship.dask_backend(str(tmp_path / "site"), sys.executable, "0")
+    ship.dask_backend(str(tmp_path / "bin"), str(tmp_path / "site"), sys.executable, "0")
     listing = ["find", "-type", "f", "-not", "-name", "*.pyc", "-not", "-path", "*-info/*"]
     installed = run(*listing, cwd=tmp_path / "site").stdout.split()
     sources = run(*listing, "-not", "-path", "./ucx_tools/*", cwd=helper).stdout.split()

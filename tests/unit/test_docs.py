@@ -4,6 +4,10 @@ import re
 
 import pytest
 from support.commands import CHECKOUT, HELPER, run
+from ucx_check import options as check_options
+from ucx_dask import cli as dask_cli
+from ucx_dask.causes import Kind
+from ucx_tools import cli as paths_cli
 
 README = CHECKOUT / "README.md"
 PAGES = sorted((CHECKOUT / "docs").glob("*.md"))
@@ -50,16 +54,55 @@ def test_every_path_that_the_manual_or_a_message_names_exists():
     "pattern, place",
     [
         (r'Finding\(\s*"([\w .-]+)"', "helper/ucx_check"),
-        (r'add_argument\(\s*"(--[\w-]+)"', "helper"),
         (r'\bvariant\(\s*"(\w+)"', "repos/packages/py-ucxx"),
         (r'"(ucx-dask\.[\w-]+)"', "helper/ucx_dask"),
     ],
-    ids=["findings", "options", "variants", "settings"],
+    ids=["findings", "variants", "settings"],
 )
 def test_every_name_is_documented(pattern, place):
     spans = " ".join(f"`{text}`" for text in re.findall(r"`([^`\n]+)`", MANUAL))
     names = in_source(pattern, CHECKOUT / place)
     assert {name for name in names if not re.search(rf"[` ]{name}[` ]", spans)} == set()
+
+
+def options_of(parser):
+    for action in parser._actions:
+        yield from (name for name in action.option_strings if name.startswith("--"))
+        if isinstance(action.choices, dict):
+            for subcommand in action.choices.values():
+                yield from options_of(subcommand)
+
+
+@pytest.mark.parametrize(
+    "parser, page, section",
+    [
+        (check_options._parser, "reference.md", "## Options of the check"),
+        (dask_cli.run_parser, "reference.md", "## Options of ucx-dask run"),
+        (paths_cli.parser, "ucx-paths.md", ""),
+    ],
+    ids=["ucx-py-check", "ucx-dask", "ucx-paths"],
+)
+def test_the_manual_has_the_options_of_each_parser_and_no_others(parser, page, section):
+    text = (CHECKOUT / "docs" / page).read_text()
+    real = set(options_of(parser())) - {"--help"}
+    if section:
+        # The first column of its table.
+        rows = text.partition(section)[2].partition("\n## ")[0]
+        text = " ".join(re.findall(r"(?m)^\| (.*?) \| ", rows))
+        assert set(re.findall(r"--[a-z-]+", text)) - real == set()
+    assert real - set(re.findall(r"--[a-z-]+", text)) == set()
+
+
+def test_the_reference_has_every_kind_of_cause():
+    reference = (CHECKOUT / "docs/reference.md").read_text()
+    assert [kind.value for kind in Kind if f"`{kind.value}`" not in reference] == []
+
+
+def test_the_manual_stays_short():
+    def words(text):
+        return len([word for word in text.split() if re.search(r"\w", word)])
+
+    assert words(README.read_text()) <= 650 and words(MANUAL) <= 10500
 
 
 def test_each_of_dasks_settings_is_documented_as_a_variable_too():

@@ -21,7 +21,8 @@ def prepare(tmp_path, version, alter=None, include_dir="/spec/include"):
     source = lay_out(version, tmp_path / "source")
     if alter:
         alter(source)
-    source_edits.prepare(str(source), str(tmp_path / "edited"), version, include_dir)
+    minor = int(version.split(".")[1])
+    source_edits.prepare(str(source), str(tmp_path / "edited"), minor, include_dir)
     return tmp_path / "edited"
 
 

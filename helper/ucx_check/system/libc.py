@@ -5,7 +5,7 @@ import os
 import signal
 from typing import Any, Callable, Optional
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG = 1
 
 _LIBC = ctypes.CDLL(None)
 
@@ -30,11 +30,6 @@ _setbuf = declared(_LIBC, "setbuf", None, ctypes.c_void_p, ctypes.c_char_p)
 
 def die_with_parent() -> None:
     _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def adopt_orphans() -> None:
-    """A descendant whose parent ends then becomes a child of this process."""
-    _prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def unbuffer_stdout() -> None:

@@ -13,7 +13,6 @@ from typing import Callable, Dict, Iterator, Optional
 
 import dask.config
 import psutil
-from ucx_check.system import libc
 
 from .. import certificate, config
 from . import ENDING_SIGNALS, JobError, Options, interruption, say, share
@@ -44,14 +43,18 @@ def _scratch(options: Options, host: str) -> Iterator[str]:
         yield path
 
 
-def _kill_descendants() -> None:
-    """As their reaper, this process also has those whose parents have ended."""
-    for process in psutil.Process().children(recursive=True):
+def _kill_descendants(key_file: Path) -> None:
+    """One whose parent has ended is known by the variable that names this task's key."""
+    found = set(psutil.Process().children(recursive=True))
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.environ().get(config.variable(config.KEY_FILE)) == str(key_file):
+                found.add(process)
+    for process in found - {psutil.Process()}:
+        # Python's own helper ends with this process, and must first remove its semaphores.
         with contextlib.suppress(psutil.Error):
-            # Python's own helper ends with this process, and must first remove its semaphores.
             if "multiprocessing.resource_tracker" not in " ".join(process.cmdline()):
                 process.kill()
-                process.wait(1)
 
 
 def _end_slurms_step() -> None:
@@ -132,7 +135,6 @@ def run(options: Options, meeting: Meeting) -> int:
     share.memory_limit(options.memory_limit)
     if not dask.config.get("logging", None) and not dask.config.get("distributed.logging", None):
         logging.getLogger("distributed").setLevel(logging.WARNING)
-    libc.adopt_orphans()
     with contextlib.ExitStack() as held:
         key_file, counts = (held.enter_context(_file_in_memory(n)) for n in ("key", "counts"))
         os.environ[config.variable(config.KEY_FILE)] = str(key_file)
@@ -153,7 +155,7 @@ def run(options: Options, meeting: Meeting) -> int:
             for number in ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
             meeting.close()
-            _kill_descendants()
+            _kill_descendants(key_file)
     if task.has_stragglers and status:
         _end_slurms_step()
     return status

@@ -1,15 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-import glob
-import os
-from types import SimpleNamespace
-from typing import Any, Dict
+from typing import Any
 
 from spack.package import *
-
-# Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
-SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
-FILES = SDIST.partition("/source/")[0]
+from spack.pkg.ucxpy.py_distributed_ucxx import WheelPackage, machine_of, wheel
 
 # Each wheel's directory on PyPI, and its checksum.
 WHEELS = {
@@ -116,12 +110,7 @@ WHEELS = {
 }
 
 
-def source(file: str) -> Dict[str, Any]:
-    directory, sha256 = WHEELS[file]
-    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
-
-
-class PyCudaCoreWheels(PythonPackage):
+class PyCudaCoreWheels(WheelPackage):
     """cuda.core, with cuda.bindings, from NVIDIA's wheels. UCXX and dask-cuda need it for GPU
     buffers. It needs the driver and no toolkit. Spack's own py-cuda-core is too old."""
 
@@ -132,20 +121,20 @@ class PyCudaCoreWheels(PythonPackage):
     license("Apache-2.0 AND LicenseRef-NVIDIA-SOFTWARE-LICENSE")
 
     # cuda-core's version. The source is the one wheel that suits every host.
-    version("1.3.1", **source("cuda_pathfinder-1.10.2-py3-none-any.whl"))
+    version("1.3.1", **wheel(WHEELS, "cuda_pathfinder-1.10.2-py3-none-any.whl"))
 
     variant("cuda_major", default="12", values=("12", "13"), description="The wheels' flavour")
 
     for _file in [_name for _name in WHEELS if "manylinux" in _name]:
         _project, _release, _python = _file.split("-")[:3]
-        _machine = "aarch64" if "aarch64" in _file else "x86_64"
+        _machine = machine_of(_file)
         _flavour = f"cuda_major={_release[:2]}" if _project == "cuda_bindings" else ""
         resource(
             name=_project,
             destination="wheels",
             placement=_project,
             when=f"{_flavour} target={_machine}: ^python@3.{_python[3:]}",
-            **source(_file),
+            **wheel(WHEELS, _file),
         )
 
     requires("platform=linux", msg="These wheels are for Linux only")
@@ -156,14 +145,9 @@ class PyCudaCoreWheels(PythonPackage):
         depends_on("py-numpy")
         depends_on("py-cuda-pathfinder@1.4.2:")
 
-    def setup_build_environment(self, env: Any) -> None:
-        # --test=root imports what was installed, and Spack adds only the dependencies.
-        env.prepend_path("PYTHONPATH", python_platlib)
-
     def install(self, spec: Any, prefix: Any) -> None:
-        wheels = glob.glob(os.path.join(glob.escape(self.stage.source_path), "wheels/*/*.whl"))
+        wheels = self.resource_wheels
         # A spec that was solved before that package existed holds its own copy.
         if not spec.dependencies("py-cuda-pathfinder"):
             wheels.append(self.stage.archive_file)
-        options = ["--no-index", "--no-deps", "--ignore-installed", f"--prefix={prefix}"]
-        python("-m", "pip", "install", *options, *wheels)
+        self.install_wheels(wheels)

@@ -1,14 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-from types import SimpleNamespace
-from typing import Any, Dict
+from typing import Any
 
 import spack.repo
 from spack.package import *
-
-# Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
-SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
-FILES = SDIST.partition("/source/")[0]
+from spack.pkg.ucxpy.py_distributed_ucxx import wheel
 
 # Each wheel's directory on PyPI, and its checksum.
 WHEELS = {
@@ -17,11 +13,6 @@ WHEELS = {
         "8852df4715c81592b3eda8aa51dc5c1303116507eda5f4e0250305628ae8c8af",
     ),
 }
-
-
-def source(file: str) -> Dict[str, Any]:
-    directory, sha256 = WHEELS[file]
-    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
 
 
 # Where Spack has a recipe, its releases stay available to the site's other packages.
@@ -43,7 +34,7 @@ class PyCudaPathfinder(Base):
         license("Apache-2.0")
 
     for _file in WHEELS:
-        version(_file.split("-")[1], **source(_file))
+        version(_file.split("-")[1], **wheel(WHEELS, _file))
 
     depends_on("python@3.11:", when="@1.10:", type=("build", "run"))
 

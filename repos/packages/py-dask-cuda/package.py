@@ -1,13 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-from types import SimpleNamespace
-from typing import Any, Dict
-
 from spack.package import *
-
-# Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
-SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
-FILES = SDIST.partition("/source/")[0]
+from spack.pkg.ucxpy.py_distributed_ucxx import WheelPackage, wheel
 
 # Each wheel's directory on PyPI, and its checksum.
 WHEELS = {
@@ -22,12 +16,7 @@ WHEELS = {
 }
 
 
-def source(file: str) -> Dict[str, Any]:
-    directory, sha256 = WHEELS[file]
-    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
-
-
-class PyDaskCuda(PythonPackage):
+class PyDaskCuda(WheelPackage):
     """Starts a Dask worker for each GPU. It comes with py-ucxx+cuda+dask."""
 
     homepage = "https://github.com/rapidsai/dask-cuda"
@@ -37,7 +26,7 @@ class PyDaskCuda(PythonPackage):
     license("Apache-2.0")
 
     for _file in WHEELS:
-        version(_file.split("-")[1], **source(_file))
+        version(_file.split("-")[1], **wheel(WHEELS, _file))
 
     # The wheels ask for pandas and for one release of Dask too, but only their benchmarks need it.
     with default_args(type=("build", "run")):
@@ -50,7 +39,3 @@ class PyDaskCuda(PythonPackage):
         # For its options rmm_*.
         depends_on("py-rmm-wheels@26.8", when="@26.8")
         depends_on("py-rmm-wheels@26.10", when="@26.10")
-
-    def setup_build_environment(self, env: Any) -> None:
-        # --test=root imports what was installed, and Spack adds only the dependencies.
-        env.prepend_path("PYTHONPATH", python_platlib)

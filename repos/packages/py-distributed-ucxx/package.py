@@ -1,13 +1,45 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+# Beside its package, this file holds what the recipes of published wheels share. Spack gives a
+# repository no other place for common code.
+
+import glob
+import os
 from types import SimpleNamespace
-from typing import Any, Dict
+from typing import Any, Dict, List, Tuple
 
 from spack.package import *
 
 # Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
 SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
 FILES = SDIST.partition("/source/")[0]
+
+
+def wheel(table: Dict[str, Tuple[str, str]], file: str) -> Dict[str, Any]:
+    """Returns the arguments of version() or resource() for a wheel of a recipe's table."""
+    directory, sha256 = table[file]
+    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
+
+
+def machine_of(file: str) -> str:
+    return "aarch64" if "aarch64" in file else "x86_64"
+
+
+class WheelPackage(PythonPackage):
+    """A package that is installed from published wheels, without what their metadata asks for."""
+
+    @property
+    def resource_wheels(self) -> List[str]:
+        return glob.glob(os.path.join(glob.escape(self.stage.source_path), "wheels/*/*.whl"))
+
+    def install_wheels(self, wheels: List[str]) -> None:
+        options = ["--no-index", "--no-deps", "--ignore-installed", f"--prefix={self.prefix}"]
+        python("-m", "pip", "install", *options, *wheels)
+
+    def setup_build_environment(self, env: Any) -> None:
+        # --test=root imports what was installed, and Spack adds only the dependencies.
+        env.prepend_path("PYTHONPATH", python_platlib)
+
 
 # Each wheel's directory on PyPI, and its checksum.
 WHEELS = {
@@ -22,12 +54,7 @@ WHEELS = {
 }
 
 
-def source(file: str) -> Dict[str, Any]:
-    directory, sha256 = WHEELS[file]
-    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
-
-
-class PyDistributedUcxx(PythonPackage):
+class PyDistributedUcxx(WheelPackage):
     """The backend through which Dask's distributed scheduler communicates over UCXX."""
 
     homepage = "https://github.com/rapidsai/ucxx"
@@ -38,7 +65,7 @@ class PyDistributedUcxx(PythonPackage):
 
     # The CUDA 13 wheels hold the same code.
     for _file in WHEELS:
-        version(_file.split("-")[1], **source(_file))
+        version(_file.split("-")[1], **wheel(WHEELS, _file))
 
     # py-ucxx+dask depends on this package, and so turns the way back off.
     variant("ucxx", default=True, description="Depend on py-ucxx")
@@ -55,7 +82,3 @@ class PyDistributedUcxx(PythonPackage):
     conflicts(
         "^py-distributed@:2024.7.0", msg="UCXX's backend needs distributed 2024.7.1 or later"
     )
-
-    def setup_build_environment(self, env: Any) -> None:
-        # --test=root imports what was installed, and Spack adds only the dependencies.
-        env.prepend_path("PYTHONPATH", python_platlib)

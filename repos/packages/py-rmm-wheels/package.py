@@ -1,15 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-import glob
-import os
-from types import SimpleNamespace
-from typing import Any, Dict
+from typing import Any
 
 from spack.package import *
-
-# Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
-SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
-FILES = SDIST.partition("/source/")[0]
+from spack.pkg.ucxpy.py_distributed_ucxx import WheelPackage, machine_of, wheel
 
 # Each wheel's directory on PyPI, and its checksum.
 WHEELS = {
@@ -99,12 +93,7 @@ WHEELS = {
 RMM_OF_LOGGER = {"0.2.3": "26.8.0", "0.3.0": "26.10.0"}
 
 
-def source(file: str) -> Dict[str, Any]:
-    directory, sha256 = WHEELS[file]
-    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
-
-
-class PyRmmWheels(PythonPackage):
+class PyRmmWheels(WheelPackage):
     """RAPIDS's manager of GPU memory, with librmm and rapids-logger, from the published wheels. It
     needs the driver and no toolkit. Spack's own py-rmm is too old."""
 
@@ -119,9 +108,9 @@ class PyRmmWheels(PythonPackage):
     # A version has one source, whatever the host. What gets installed are its three resources.
     for _file in WHEELS:
         _project, _release = _file.split("-")[:2]
-        _machine = "aarch64" if "aarch64" in _file else "x86_64"
+        _machine = machine_of(_file)
         if (_project, _machine) == ("rmm_cu12", "x86_64"):
-            version(_release, **source(_file))
+            version(_release, **wheel(WHEELS, _file))
         _when = f"@={_release} cuda_major={_project[-2:]}"
         if _project == "rapids_logger":
             _when = f"@={RMM_OF_LOGGER[_release]}"
@@ -130,7 +119,7 @@ class PyRmmWheels(PythonPackage):
             destination="wheels",
             placement=_project,
             when=f"{_when} target={_machine}:",
-            **source(_file),
+            **wheel(WHEELS, _file),
         )
 
     requires("platform=linux", msg="These wheels are for Linux only")
@@ -143,11 +132,5 @@ class PyRmmWheels(PythonPackage):
         depends_on("py-cuda-core-wheels cuda_major=12", when="cuda_major=12")
         depends_on("py-cuda-core-wheels cuda_major=13", when="cuda_major=13")
 
-    def setup_build_environment(self, env: Any) -> None:
-        # --test=root imports what was installed, and Spack adds only the dependencies.
-        env.prepend_path("PYTHONPATH", python_platlib)
-
     def install(self, spec: Any, prefix: Any) -> None:
-        wheels = glob.glob(os.path.join(glob.escape(self.stage.source_path), "wheels/*/*.whl"))
-        options = ["--no-index", "--no-deps", "--ignore-installed", f"--prefix={prefix}"]
-        python("-m", "pip", "install", *options, *wheels)
+        self.install_wheels(self.resource_wheels)

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+# Beside its package, this file holds what the recipes that load the helper share. They all depend
+# on this package, and Spack gives a repository no other place for common code.
+
 import importlib
 import os
 import runpy
@@ -9,14 +12,20 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "abb6ebba9b3b83e46a986ba8a1403efd5f7d990c9fdb5b109862208e6de559db"
+HELPER_DIGEST = "aaf7faa069445a0aefa4c9ae6be3838829cc9b878e5d790d299abe4736181c20"
 
-LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
+RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
+# The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
+WITHOUT_RDMA = [
+    "^ucx" + "".join("+" + present for present in RDMA[:index]) + "~" + feature
+    for index, feature in enumerate(RDMA)
+]
 
 
 def helper(name: str) -> Any:
-    """A module of ucx_recipe. Only build hooks call this: other commands work without it."""
-    loader = os.path.normpath(LOADER)
+    """Returns a module of ucx_recipe. Only build hooks call this, so loading a recipe is cheap."""
+    checkout = os.path.normpath(os.path.realpath(__file__) + "/../../../..")
+    loader = os.path.join(checkout, "helper", "ucx_recipe", "loader.py")
     if not os.path.isfile(loader):
         raise InstallError(
             f"{loader} is missing. Register the repos/ directory of a whole checkout with "
@@ -25,6 +34,15 @@ def helper(name: str) -> Any:
     runpy.run_path(loader)
     importlib.import_module("ucx_recipe.digest").verify(HELPER_DIGEST)
     return importlib.import_module("ucx_recipe." + name)
+
+
+def refusal(lack: str, otherwise: str) -> str:
+    """Returns the solver's words for a UCX that lacks a feature, or is not declared to have it."""
+    return (
+        f"no UCX at hand has {lack}. If the site's has it, `ucx-paths spack-external` prints the "
+        "entry that says so (in the checkout: `PYTHONPATH=helper python3 -m ucx_tools "
+        f"spack-external`). Otherwise {otherwise}."
+    )
 
 
 class PyUcxCheck(Package, PythonExtension):

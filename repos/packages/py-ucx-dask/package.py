@@ -1,35 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-import importlib
-import os
-import runpy
 from typing import Any
 
 from spack.package import *
-
-# Spack hashes this file but not the helper, so the helper's digest stands here in its place.
-# `make digest` rewrites it.
-HELPER_DIGEST = "abb6ebba9b3b83e46a986ba8a1403efd5f7d990c9fdb5b109862208e6de559db"
-
-LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
-
-
-def helper(name: str) -> Any:
-    """A module of ucx_recipe. Only build hooks call this: other commands work without it."""
-    loader = os.path.normpath(LOADER)
-    if not os.path.isfile(loader):
-        raise InstallError(
-            f"{loader} is missing. Register the repos/ directory of a whole checkout with "
-            "`spack repo add`: the recipe needs the helper/ directory beside it."
-        )
-    runpy.run_path(loader)
-    importlib.import_module("ucx_recipe.digest").verify(HELPER_DIGEST)
-    return importlib.import_module("ucx_recipe." + name)
+from spack.pkg.ucxpy.py_ucx_check import helper
 
 
 class PyUcxDask(Package, PythonExtension):
     """Dask with the protocol tls+ucx://, which lets no other user in and sends large frames
-    through UCX. It needs UCXX or UCX-Py beside it, and comes with their +dask."""
+    through UCX, and the command ucx-dask, which runs a job on it. It needs UCXX or UCX-Py beside
+    it, and comes with their +dask."""
 
     # The source is helper/ucx_dask of this checkout, and the version is its __version__.
     has_code = False
@@ -45,6 +25,8 @@ class PyUcxDask(Package, PythonExtension):
 
     with default_args(type=("build", "run")):
         depends_on("python@3.9:")
+        # It has the launchers' table, and the rule for the binding.
+        depends_on("py-ucx-check@0.4:")
         # The oldest that is known to work. Every supported Spack has it.
         depends_on("py-distributed@2024.7.1:")
         depends_on("py-dask+array+distributed")
@@ -65,7 +47,9 @@ class PyUcxDask(Package, PythonExtension):
     )
 
     def install(self, spec: Any, prefix: Any) -> None:
-        helper("ship").dask_backend(str(python_platlib), python.path, str(spec.version))
+        helper("ship").dask_backend(
+            str(prefix.bin), str(python_platlib), python.path, str(spec.version)
+        )
 
     def setup_build_environment(self, env: Any) -> None:
         # --test=root imports what was installed, and Spack adds only the dependencies.

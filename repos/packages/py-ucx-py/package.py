@@ -1,47 +1,15 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-import contextlib
-import importlib
 import os
-import runpy
 from typing import Any, List, Optional, Tuple
 
 from spack.package import *
-
-# Spack hashes this file but not the helper, so the helper's digest stands here in its place.
-# `make digest` rewrites it.
-HELPER_DIGEST = "abb6ebba9b3b83e46a986ba8a1403efd5f7d990c9fdb5b109862208e6de559db"
-
-LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
-
-RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
+from spack.pkg.ucxpy.py_ucx_check import WITHOUT_RDMA, helper, refusal
 
 NO_DASK_BACKEND = (
     "distributed has no backend for UCX-Py after 2025.7.0, and tls+ucx:// needs UCX-Py 0.22 and "
     "UCX 1.12"
 )
-
-
-def helper(name: str) -> Any:
-    """A module of ucx_recipe. Only build hooks call this: other commands work without it."""
-    loader = os.path.normpath(LOADER)
-    if not os.path.isfile(loader):
-        raise InstallError(
-            f"{loader} is missing. Register the repos/ directory of a whole checkout with "
-            "`spack repo add`: the recipe needs the helper/ directory beside it."
-        )
-    runpy.run_path(loader)
-    importlib.import_module("ucx_recipe.digest").verify(HELPER_DIGEST)
-    return importlib.import_module("ucx_recipe." + name)
-
-
-def refusal(lack: str, otherwise: str) -> str:
-    """The solver's words for a UCX that lacks a feature, or is only not declared to have it."""
-    advice = "If the site's has it, `ucx-paths spack-external` prints the entry that says so."
-    # Solving must work with a helper that is missing, or has changed.
-    with contextlib.suppress(Exception):
-        advice = helper("binding").corrections() or advice
-    return f"no UCX at hand has {lack}. {advice} Otherwise {otherwise}."
 
 
 class PyUcxPy(PythonPackage):
@@ -90,6 +58,8 @@ class PyUcxPy(PythonPackage):
     variant("cuda", default=False, description="Require CUDA support in UCX")
     variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
     variant("dask", default=False, description="Add a Dask that runs on UCX-Py")
+    # Without it, arrays are copied twice within a node. It is sticky for the same reason as rdma.
+    variant("cma", default=True, sticky=True, when="+dask", description="Require cma in UCX")
     variant("dataframe", default=False, when="+dask", description="Add dask.dataframe")
     variant("dashboard", default=False, when="+dask", description="Add Dask's dashboard")
 
@@ -141,11 +111,13 @@ class PyUcxPy(PythonPackage):
     depends_on("ucx@1.15:", when="@0.40:")
     # A variant that is off asks for nothing, so one UCX can also serve the site's MPI.
     # As conflicts, since only those have a message of ours when the solver refuses.
-    _no_rdma = refusal("InfiniBand", "write `py-ucx-py~rdma` to go without")
-    for _index, _feature in enumerate(RDMA):
-        # Only the first that is missing, or Spack would say it six times.
-        _earlier = "".join("+" + _present for _present in RDMA[:_index])
-        conflicts(f"^ucx{_earlier}~{_feature}", when="+rdma", msg=_no_rdma)
+    for _ucx in WITHOUT_RDMA:
+        conflicts(
+            _ucx, when="+rdma", msg=refusal("InfiniBand", "write `py-ucx-py~rdma` to go without")
+        )
+    conflicts(
+        "^ucx~cma", when="+cma", msg=refusal("cma", "write `py-ucx-py+dask~cma` to go without")
+    )
     conflicts(
         "^ucx~thread_multiple",
         when="+thread_multiple",
@@ -199,7 +171,7 @@ class PyUcxPy(PythonPackage):
         helper("source_edits").prepare(
             self.stage.source_path,
             self.build_directory,
-            str(self.spec.version),
+            self.spec.version[1],
             found["ucx"].include_dir,
             shared_memory=self.spec.satisfies("+shm"),
         )

@@ -1,25 +1,11 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-import contextlib
-import importlib
 import os
-import runpy
-from types import SimpleNamespace
-from typing import Any, Dict
+from typing import Any
 
 from spack.package import *
-
-# Spack hashes this file but not the helper, so the helper's digest stands here in its place.
-# `make digest` rewrites it.
-HELPER_DIGEST = "abb6ebba9b3b83e46a986ba8a1403efd5f7d990c9fdb5b109862208e6de559db"
-
-LOADER = os.path.realpath(__file__) + "/../../../../helper/ucx_recipe/loader.py"
-
-RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
-
-# Spack knows where PyPI keeps sdists. The wheels lie beside that directory.
-SDIST = vars(PythonPackage)["url"].__get__(None, SimpleNamespace(pypi="any"))
-FILES = SDIST.partition("/source/")[0]
+from spack.pkg.ucxpy.py_distributed_ucxx import WheelPackage, machine_of, wheel
+from spack.pkg.ucxpy.py_ucx_check import WITHOUT_RDMA, helper, refusal
 
 # Each wheel's directory on PyPI, and its checksum.
 WHEELS = {
@@ -90,34 +76,7 @@ WHEELS = {
 }
 
 
-def source(file: str) -> Dict[str, Any]:
-    directory, sha256 = WHEELS[file]
-    return {"url": f"{FILES}/{directory}/{file}", "sha256": sha256, "expand": False}
-
-
-def helper(name: str) -> Any:
-    """A module of ucx_recipe. Only build hooks call this: other commands work without it."""
-    loader = os.path.normpath(LOADER)
-    if not os.path.isfile(loader):
-        raise InstallError(
-            f"{loader} is missing. Register the repos/ directory of a whole checkout with "
-            "`spack repo add`: the recipe needs the helper/ directory beside it."
-        )
-    runpy.run_path(loader)
-    importlib.import_module("ucx_recipe.digest").verify(HELPER_DIGEST)
-    return importlib.import_module("ucx_recipe." + name)
-
-
-def refusal(lack: str, otherwise: str) -> str:
-    """The solver's words for a UCX that lacks a feature, or is only not declared to have it."""
-    advice = "If the site's has it, `ucx-paths spack-external` prints the entry that says so."
-    # Solving must work with a helper that is missing, or has changed.
-    with contextlib.suppress(Exception):
-        advice = helper("binding").corrections() or advice
-    return f"no UCX at hand has {lack}. {advice} Otherwise {otherwise}."
-
-
-class PyUcxx(PythonPackage):
+class PyUcxx(WheelPackage):
     """Python bindings for UCX, the communication library for InfiniBand, RoCE, NVLink, shared
     memory and TCP, and the successor of UCX-Py. This recipe binds the published wheels to the UCX
     of the spec, and ucx-py-check proves it."""
@@ -129,15 +88,15 @@ class PyUcxx(PythonPackage):
     # A version has one source, whatever the host. What gets installed are its two resources.
     for _file in WHEELS:
         _project, _release = _file.split("-")[:2]
-        _machine = "aarch64" if "aarch64" in _file else "x86_64"
+        _machine = machine_of(_file)
         if (_project, _machine) == ("ucxx_cu12", "x86_64"):
-            version(_release, **source(_file))
+            version(_release, **wheel(WHEELS, _file))
         resource(
             name=_project,
             destination="wheels",
             placement=_project,
             when=f"@={_release} cuda_major={_project[-2:]} target={_machine}:",
-            **source(_file),
+            **wheel(WHEELS, _file),
         )
 
     # Sticky, or the solver would turn it off to suit an external UCX.
@@ -146,6 +105,8 @@ class PyUcxx(PythonPackage):
     variant("cuda_major", default="12", values=("12", "13"), description="The wheels' flavour")
     variant("shm", default=False, description="Use shared memory within a host, in place of TCP")
     variant("dask", default=False, description="Add a Dask that runs on UCXX")
+    # Without it, arrays are copied twice within a node. It is sticky for the same reason as rdma.
+    variant("cma", default=True, sticky=True, when="+dask", description="Require cma in UCX")
     variant("dataframe", default=False, when="+dask", description="Add dask.dataframe")
     variant("dashboard", default=False, when="+dask", description="Add Dask's dashboard")
 
@@ -180,11 +141,13 @@ class PyUcxx(PythonPackage):
     conflicts("^ucx@:1.18", when="cuda_major=13", msg="cuda_major=13 needs UCX 1.19 or later")
     depends_on("ucx+cuda", when="+cuda")
     # As conflicts, since only those have a message of ours when the solver refuses.
-    _no_rdma = refusal("InfiniBand", "write `py-ucxx~rdma` to go without")
-    for _index, _feature in enumerate(RDMA):
-        # Only the first that is missing, or Spack would say it six times.
-        _earlier = "".join("+" + _present for _present in RDMA[:_index])
-        conflicts(f"^ucx{_earlier}~{_feature}", when="+rdma", msg=_no_rdma)
+    for _ucx in WITHOUT_RDMA:
+        conflicts(
+            _ucx, when="+rdma", msg=refusal("InfiniBand", "write `py-ucxx~rdma` to go without")
+        )
+    conflicts(
+        "^ucx~cma", when="+cma", msg=refusal("cma", "write `py-ucxx+dask~cma` to go without")
+    )
     # UCXX has a thread of its own, so thread support is no variant here.
     conflicts(
         "^ucx~thread_multiple",
@@ -202,7 +165,7 @@ class PyUcxx(PythonPackage):
     def install(self, spec: Any, prefix: Any) -> None:
         binding, wheels = helper("binding"), helper("wheels")
         site_dir, ucx = str(python_platlib), binding.review(spec).installations["ucx"]
-        wheels.install(python.path, os.path.join(self.stage.source_path, "wheels"), str(prefix))
+        wheels.install(python.path, self.resource_wheels, str(prefix))
         wheels.bind(site_dir, ucx, spec["patchelf"].prefix.bin.patchelf)
         helper("source_edits").edit_ucxx(site_dir, shared_memory=spec.satisfies("+shm"))
         python("-m", "compileall", "-q", site_dir)
