@@ -30,7 +30,9 @@ def made(client: Any, workers: List[str], size: int) -> List[Any]:
     import distributed
     import numpy
 
-    arrays = [client.submit(numpy.ones, size, "u1", workers=[w], pure=False) for w in workers]
+    arrays: List[Any] = [
+        client.submit(numpy.ones, size, "u1", workers=[w], pure=False) for w in workers
+    ]
     distributed.wait(arrays)
     return arrays
 

@@ -8,6 +8,7 @@ import atexit
 import collections
 import contextlib
 import math
+import mmap
 import os
 import select
 import threading
@@ -24,6 +25,8 @@ Result = TypeVar("Result")
 POLL_SECONDS = 0.05
 # UCX will not sleep while a stopped peer's queue is full. After this many tries, the thread does.
 MOST_SPINS, SECONDS_AFTER_SPINS = 100, 0.001
+# While UCX's cache may hold pinned memory, the thread wakes this often to let it go.
+UNPIN_SECONDS = 1.0
 # For the receives of a closing endpoint. The sender may have finished before its data has landed.
 CLOSING_SECONDS = 2.0
 
@@ -79,9 +82,9 @@ class Driver:
 
     adapter: Adapter
 
-    def __init__(self, start: Callable[[], Adapter], most_bytes_moving: float) -> None:
+    def __init__(self, start: Callable[[], Adapter], pinning: limits.Pinning) -> None:
         """`start` runs in the thread, and `started` gets its error."""
-        self._loop, self._most_bytes_moving = asyncio.get_running_loop(), most_bytes_moving
+        self._loop, self._pinning = asyncio.get_running_loop(), pinning
         self._calls: Deque[Callable[[], None]] = collections.deque()
         self._transfers: List[Transfer] = []
         self._endpoints: Set[Endpoint] = set()
@@ -162,6 +165,7 @@ class Driver:
 
     def _serve(self) -> None:
         poller, spins = select.poll(), 0
+        idle = UNPIN_SECONDS if self._pinning.outlasts_transfers else None
         for descriptor in (self._wakeups.fileno(), self.adapter.descriptor):
             poller.register(descriptor, select.POLLIN)
         while not self._is_stopping:
@@ -174,13 +178,16 @@ class Driver:
             if has_more:
                 continue
             if self.adapter.arm():
-                spins, seconds = 0, POLL_SECONDS if self._transfers or self._closing else None
+                spins, seconds = 0, POLL_SECONDS if self._transfers or self._closing else idle
             elif (spins := spins + 1) < MOST_SPINS:
                 continue
             else:
                 seconds = SECONDS_AFTER_SPINS
             if self._wakeups.fileno() in dict(poller.poll(seconds and 1000 * seconds)):
                 self._wakeups.read(1 << 16)
+            elif idle and not self._transfers:
+                # UCX unpins memory that has been freed only when more is unmapped after it.
+                mmap.mmap(-1, mmap.PAGESIZE).close()
 
     def _post(self) -> None:
         """Memory is pinned while it moves. Each transfer gets one buffer beyond that limit.
@@ -188,9 +195,10 @@ class Driver:
         Without that one, the frames of a late reader could hold up those of every other comm.
         """
         moving = sum(buffer.nbytes for each in self._transfers for _, buffer in each.moving)
+        most = self._pinning.most_bytes_moving
         for transfer in self._transfers:
             post = self.adapter.send if transfer.is_send else self.adapter.receive
-            while transfer.waiting and (not transfer.moving or moving < self._most_bytes_moving):
+            while transfer.waiting and (not transfer.moving or moving < most):
                 if transfer.endpoint.handle is None:
                     self._fail(transfer, causes.LANE_CLOSED)
                     break

@@ -141,7 +141,7 @@ class Engine:
             pinning = limits.Pinning.of(memory)
             start = functools.partial(adapters.start, within_node, bool(workers), pinning)
             try:
-                self.drivers[within_node] = Driver(start, pinning.most_bytes_moving)
+                self.drivers[within_node] = Driver(start, pinning)
             except (OSError, RuntimeError) as error:
                 text = f"UCX's thread does not start: {error}"
                 raise NoLane(Cause(Kind.SHORTAGE, text, "Raise `ulimit -u`.")) from None

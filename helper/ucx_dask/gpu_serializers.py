@@ -193,11 +193,13 @@ def _register(library: str) -> None:
         return
     module = importlib.import_module(library)
     if library == "cupy":
-        kind, describe, rebuild = module.ndarray, _describe_array, _rebuild_array
+        kind = module.ndarray
+        cuda_serialize.register(kind, _describe_array)
+        cuda_deserialize.register(kind, _rebuild_array)
     else:
-        kind, describe, rebuild = module.DeviceBuffer, lambda b: ({}, [b]), lambda _, f: f[0]
-    cuda_serialize.register(kind, describe)
-    cuda_deserialize.register(kind, rebuild)
+        kind = module.DeviceBuffer
+        cuda_serialize.register(kind, lambda buffer: ({}, [buffer]))
+        cuda_deserialize.register(kind, lambda _, frames: frames[0])
     # For a client, and for spilling.
     dask_serialize.register(kind, _leave_to_pickle)
 

@@ -16,7 +16,7 @@ DESCRIPTORS_TO_START, DESCRIPTORS_FOR_A_PORT, DESCRIPTORS_FOR_A_LANE = 32, 16, 8
 # A worker takes about 4 MiB, and several may start at once.
 LEAST_SHARED_MEMORY = 32 << 20
 # A worker has up to 100 transfers, and each keeps at least one piece pinned.
-PIECES_IN_THE_BOUND, SMALLEST_PIECE = 128, 256 << 10
+PIECES_IN_THE_BOUND, SMALLEST_PIECE = 128, 1 << 20
 
 
 def descriptors_to_start() -> int:
@@ -47,12 +47,11 @@ def ensure_shared_memory() -> None:
 def lockable_bytes() -> Optional[int]:
     """Returns `ulimit -l`, or None if RDMA cannot reach it."""
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    has_rdma = node.ACTIVE in node.this_node().ports.values()
-    return limit if has_rdma and 0 <= limit < 2 * MEMORY_LIMIT else None
+    return limit if node.this_node().has_active_port and 0 <= limit < 2 * MEMORY_LIMIT else None
 
 
 def _lockable_per_pinned_byte() -> int:
-    """Half is left to UCX itself. Each adapter pins a frame again, and UCX takes up to two."""
+    """Half is left to UCX's own buffers. Each of up to two adapters pins a frame again."""
     return 2 * min(2, len(node.this_node().ports))
 
 
@@ -76,6 +75,10 @@ class Pinning(NamedTuple):
             return cls(bound, None)
         bound = min(bound, lockable // _lockable_per_pinned_byte())
         return cls(bound, max(SMALLEST_PIECE, bound // PIECES_IN_THE_BOUND))
+
+    @property
+    def outlasts_transfers(self) -> bool:
+        return not self.piece_bytes and node.this_node().has_active_port
 
     @property
     def most_bytes_moving(self) -> float:

@@ -29,6 +29,10 @@ class Node(NamedTuple):
     other_fabric: Optional[str]
     has_binding: bool
 
+    @property
+    def has_active_port(self) -> bool:
+        return ACTIVE in self.ports.values()
+
 
 def _read(path: Path) -> str:
     """A faulty adapter's files cannot be read."""
@@ -90,7 +94,7 @@ def surroundings() -> Dict[str, Any]:
         "host": node.host,
         "namespaces": node.namespaces,
         "has_ports": bool(node.ports),
-        "has_active_port": ACTIVE in node.ports.values(),
+        "has_active_port": node.has_active_port,
         "other_fabric": node.other_fabric,
         # A binding that the user has named must be there, or they are warned.
         "has_binding": node.has_binding or bool(config.text(config.BINDING)),

@@ -1,6 +1,7 @@
 """`ucx-dask run`, dask-jobqueue and the check, on nodes under real Slurm and real MPIs."""
 
 import concurrent.futures
+import contextlib
 import json
 import re
 import sys
@@ -10,7 +11,7 @@ import pytest
 from support import dask_stack, downloads
 from support.bindings import findings
 from support.commands import CHECKOUT, run, wait_until
-from support.modules import as_ordinary_user
+from support.modules import as_ordinary_user, startup_file
 
 SBATCH = CHECKOUT / "deploy/dask.sbatch"
 MODULE = """#%Module
@@ -200,11 +201,19 @@ THREADS = "import distributed; print('threads', *distributed.Client().nthreads()
 def test_each_way_to_ask_slurm_gives_a_worker_for_each_task(
     cluster, modules, tmp_path, options, threads
 ):
-    # By its path, since --export=NONE drops MODULEPATH. Slurm 23.02 may set no SLURM_NTASKS.
+    # Slurm 23.02 may set no SLURM_NTASKS.
     module = (modules / "py-ucxx/dask").read_text() + "unsetenv SLURM_NTASKS\n"
-    (tmp_path / "module").write_text(module)
-    words = [*options, SBATCH, tmp_path / "module", "-c", THREADS]
-    assert f"\nthreads {threads}\n" in cluster.submit(modules, *words, cwd=tmp_path, status=0)
+    (modules / "py-ucxx/bare").write_text(module)
+    # --export=NONE drops MODULEPATH, so a site's own profile must set it.
+    with contextlib.ExitStack() as held:
+        if "--export=NONE" in options:
+            profile = f"source {startup_file('lmod')}; module use {modules}; export PATH=/usr/bin"
+            (tmp_path / "profile").write_text(profile + "\n")
+            cluster.run("mount", "--bind", tmp_path / "profile", "/etc/profile", node="node1")
+            held.callback(cluster.run, "umount", "/etc/profile", node="node1")
+        words = [*options, SBATCH, "py-ucxx/bare", "-c", THREADS]
+        output = cluster.submit(modules, *words, cwd=tmp_path, status=0)
+    assert f"\nthreads {threads}\n" in output
 
 
 def test_a_job_that_cannot_run_says_why_and_a_script_that_fails_gives_its_status(submit):

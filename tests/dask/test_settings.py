@@ -67,7 +67,7 @@ def test_the_bound_on_pinned_memory_follows_the_memory_limit_and_ulimit(answer, 
     expected = {"8192 -1": [1024, None], "8192 512": [256, 2], "1024 512": [128, 1]}
     assert answer("pinning", *expected) == expected
     adapter(tmp_path / "up", "mlx5_1", "4: ACTIVE")
-    assert answer("pinning", "8192 512", "8192 8") == {"8192 512": [128, 1], "8192 8": [2, 0.25]}
+    assert answer("pinning", "8192 512", "8192 8") == {"8192 512": [128, 1], "8192 8": [2, 1]}
 
 
 @pytest.mark.parametrize("setting", ["USE_UCX", "OPEN_HTTP"])

@@ -88,7 +88,7 @@ async def client_and_scheduler(size):
     value, pinned = cluster_scenarios.array(int(size), 1), []
 
     async def note_pinned():
-        await asyncio.sleep(1)
+        await asyncio.sleep(3)
         pinned.append([pinned_bytes(), *(await client.run(pinned_bytes)).values()])
 
     async with (

@@ -39,7 +39,7 @@ def _run(channel: Channel, steps: Awaitable[None]) -> None:
 
 
 def _route(peer: Dict[str, Any]) -> Route:
-    cause, detour = peer["cause"] or {}, next(iter(peer["gpu_fallbacks"]), {})
+    cause, gpu_cause = peer["cause"] or {}, (peer["gpu_fallbacks"] or [{}])[0]
     return Route(
         peer["route"],
         peer["transports"],
@@ -49,8 +49,8 @@ def _route(peer: Dict[str, Any]) -> Route:
         cause.get("remedy") or None,
         bool(cause.get("is_fault")),
         peer["sent_from_gpu"],
-        detour.get("text"),
-        detour.get("remedy") or None,
+        gpu_cause.get("text"),
+        gpu_cause.get("remedy") or None,
     )
 
 

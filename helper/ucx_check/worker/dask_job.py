@@ -71,7 +71,8 @@ class Ring:
         return seconds
 
     async def exchanges(self, on_gpu_too: bool) -> Job:
-        each, times = max(2, ARRAYS // len(self.links)), []
+        each = max(2, ARRAYS // len(self.links))
+        times: List[float] = []
         while not times or (len(times) <= TIMED_RUNS and sum(times) < SECONDS_FOR_FURTHER_RUNS):
             times.append(await self._exchange(each))
         job = Job(each * len(self.links) * ARRAY_BYTES, statistics.median(times[1:] or times))

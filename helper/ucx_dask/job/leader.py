@@ -166,7 +166,8 @@ class Leader:
     def _say_way_to_dashboard(self) -> None:
         if not importlib.util.find_spec("bokeh"):
             return
-        server, host = self._scheduler.scheduler.http_server, self._meeting.host
+        server: Any = self._scheduler.scheduler.http_server
+        host = self._meeting.host
         login = os.environ.get("SLURM_SUBMIT_HOST") or os.environ.get("PBS_O_HOST")
         jump = f"-J {login} " if login and login != host else ""
         bound = "localhost" if server.address in ("0.0.0.0", "::") else server.address

@@ -17,15 +17,21 @@ from .. import report
 COUNTS_VARIABLE = "DASK_UCX_JOB_COUNTS"
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A heartbeat may meet a cluster that is closing. The task reports one that is lost."""
+    return "during heartbeat" not in str(record.msg)
+
+
 def dask_setup(worker: Any) -> None:
     # Dask's own watch on the parent needs the GIL, which a stuck task may hold.
     libc.die_with_parent()
     # Ctrl-C reaches every process of the job. The task then closes its workers in order.
     signal.signal(signal.SIGINT, lambda *_: None)
+    logging.getLogger("distributed.worker").addFilter(_is_news)
 
 
 def dask_teardown(worker: Any) -> None:
     with open(os.environ[COUNTS_VARIABLE], "a") as counts:
         print(json.dumps(report.totals()), file=counts)
-    # A heartbeat that is under way would now log a traceback.
+    # A heartbeat that is under way would now end in a traceback of Tornado's.
     logging.disable()
