@@ -81,7 +81,7 @@ if socket.gethostname() == "node2":
     "node, problem",
     [
         ("node2", "node2 (task 1) joined, but did not finish"),
-        ("node1", "node1 (task 0) did not finish timing the links"),
+        ("node1", "node1 (task 0) did not finish its measurements"),
     ],
 )
 @pytest.mark.sweep_all_but("node2")

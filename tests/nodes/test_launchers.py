@@ -290,7 +290,7 @@ def test_what_a_killed_run_left_is_not_taken_for_this_ones(binding, tmp_path):
     result = isolated(
         "bash", "-c", script, binding.command, env=binding.env(TASK), cwd=tmp_path, status=1
     )
-    assert "belongs to another check" in result.stdout
+    assert "belongs to another run" in result.stdout
 
 
 @pytest.mark.parametrize("node", ["node1", "node2"])

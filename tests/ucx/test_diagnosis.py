@@ -154,11 +154,12 @@ def test_ucxx_does_not_pass_in_place_of_the_loaded_modules_ucp(binding, ucxx):
     assert binding.report("--no-transfer", "--binding=ucxx", environ=environ)["ok"]
 
 
-def test_a_broken_ucp_is_not_hidden_by_a_working_ucxx(ucxx, tmp_path):
-    (tmp_path / "ucp.py").write_text("raise ImportError('undefined symbol')")
+def test_a_broken_ucxx_is_not_hidden_by_a_working_ucp(binding, ucxx, tmp_path):
+    (tmp_path / "ucxx.py").write_text("raise ImportError('undefined symbol')")
+    shutil.copytree(binding.site_dir / "ucp", tmp_path / "ucp")
     report = ucxx.report(environ={"PYTHONPATH": f"{tmp_path}:{ucxx.site_dir}"}, status=1)
     assert "undefined symbol" in report["problems"][0]
-    assert "--binding ucxx" in report["problems"][0]
+    assert "--binding ucp" in report["problems"][0]
 
 
 def test_ucxx_on_the_sites_ucx(ucxx):

@@ -188,7 +188,11 @@ def test_what_the_working_directory_shadows_is_raised(binding, tmp_path):
     assert quiet(binding, cwd=tmp_path) and quiet(binding, cwd=binding.site_dir)
     (tmp_path / "ucp/__init__.py").touch()
     (tmp_path / "asyncio.py").touch()
-    asyncio, ucp = findings(binding.report("--no-transfer", cwd=tmp_path), "python").splitlines()
+    report = binding.report("--no-transfer", cwd=tmp_path, status=1)
+    asyncio, ucp = findings(report, "python").splitlines()
+    assert binding.report("--no-transfer", cwd=tmp_path, environ={"PY_UCX_CHECK_FOR_BUILD": 1})[
+        "ok"
+    ]
     assert f"`import ucp` gives {tmp_path}/ucp/__init__.py" in ucp and "asyncio.py" in asyncio
     code = "import ucp; print(ucp.__file__)"
     assert run(sys.executable, "-c", code, env=binding.environ, cwd=tmp_path).stdout.strip() in ucp

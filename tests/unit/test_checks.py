@@ -11,13 +11,10 @@ from support.commands import HELPER
 from ucx_check import checks
 from ucx_check.bindings import LEAVE_WHEEL
 from ucx_check.checks import dask
-from ucx_check.checks.dask_workers import pairs
 from ucx_check.facts.codec import decode
-from ucx_check.facts.dask import DaskWorker, GpuJob, Stack
-from ucx_check.facts.link import GpuEcho
+from ucx_check.facts.dask import Stack
 from ucx_check.facts.node import (
-    FOR_BUILD,
-    FOR_DASK,
+    FOR_DASK_UCX,
     UCX_LIBRARIES,
     BuiltUcx,
     Gpus,
@@ -199,7 +196,7 @@ FAULTS = {
     },
     "address warn: get_address.. fails: no such device -> Set UCXPY_IFNAME=ib0": {
         "loaded": loaded(address=None, address_error="no such device"),
-        "purpose": FOR_DASK,
+        "purpose": FOR_DASK_UCX,
     },
     "devices warn: br0 is a bridge, which UCX skips.* UCX_TCP_BRIDGE_ENABLE=y": {
         **NO_HARDWARE,
@@ -211,7 +208,7 @@ FAULTS = {
         "shared_memory": 64 << 20,
     },
     "python fail: `python` is /usr/bin/python, .* `import ucp` fails": NO_PYTHON,
-    "python warn: `python` is /usr/bin/python, .* fails": {**NO_PYTHON, "purpose": FOR_BUILD},
+    "python warn: `python` is /usr/bin/python, .* fails": {**NO_PYTHON, "is_build": True},
     "python warn: `python` is /usr/bin/python, but": {**NO_PYTHON, "has_own_python": True},
     "python fail: .* `import ucp` gives /here/ucp.py": {"shadows": {"ucp": "/here/ucp.py"}},
     "python warn: .* `import ssl` gives /here/ssl.py": {"shadows": {"ssl": "/here/ssl.py"}},
@@ -328,17 +325,8 @@ def test_no_module_but_bindings_holds_a_bindings_name():
 
 @pytest.mark.parametrize("tls, verdict", [("tcp,cuda_copy", "warn"), ("rc,tcp", "ok")])
 def test_dasks_settings_that_leave_rdma_idle_are_a_warning(tls, verdict):
-    node = replace(HEALTHY, ucx=ucx(usable=["tcp/ib0", *VERBS, "cuda_copy/cuda"]))
+    node = replace(
+        HEALTHY, ucx=ucx(usable=["tcp/ib0", *VERBS, "cuda_copy/cuda"]), purpose=FOR_DASK_UCX
+    )
     (found,) = dask.settings(node, Stack("", "", "ucx", "", {"UCX_TLS": tls}, "ucx"))
     assert found.verdict == verdict
-
-
-def test_workers_that_have_gone_on_over_tls_fail_unless_that_is_accepted():
-    workers = [DaskWorker("tls+ucx://a:1", ucx_failure="a test message did not arrive")]
-    verdicts = [each.verdict for accepts in (False, True) for each in pairs(workers, accepts)]
-    assert verdicts == ["fail", "warn"]
-
-
-@pytest.mark.parametrize("route, verdict", [("cuda_ipc", "ok"), ("host_copy", "fail")])
-def test_gpu_arrays_that_ucx_copies_through_the_host_are_not_called_direct(route, verdict):
-    assert dask.gpu_job(GpuJob(1, True), None, [GpuEcho("a", "a", route=route)]).verdict == verdict

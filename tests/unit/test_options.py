@@ -51,7 +51,7 @@ def test_bad_options_are_refused_with_the_next_step(capsys, arguments, hint):
 
 @pytest.mark.parametrize(
     "typed, meant",
-    [(None, [UCX_PY, UCXX]), (" UCXX", [UCXX]), ("py-ucx-py", [UCX_PY]), ("UCX_Py", [UCX_PY])],
+    [(None, [UCXX, UCX_PY]), (" UCXX", [UCXX]), ("py-ucx-py", [UCX_PY]), ("UCX_Py", [UCX_PY])],
 )
 def test_a_binding_as_people_name_it(typed, meant):
     assert options.parse(["--binding", typed] if typed else []).bindings == meant

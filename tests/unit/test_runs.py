@@ -50,7 +50,7 @@ def test_an_absentee_is_named_by_the_launchers_list_or_else_by_the_others():
 
 def test_a_run_whose_first_task_measured_nothing_fails():
     found = judged(task("a"), task("b"), survey=None)
-    assert messages(found, "links") == ["fail: a (task 0) did not finish timing the links."]
+    assert messages(found, "links") == ["fail: a (task 0) did not finish its measurements."]
 
 
 def test_a_node_without_the_required_gpu_is_named_once():
