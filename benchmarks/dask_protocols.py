@@ -59,7 +59,7 @@ def gather(client: Any, direct: bool) -> float:
 def scatter(client: Any) -> float:
     import numpy
 
-    arrays = [numpy.ones(SIZE, "u1") for _ in range(ARRAYS)]
+    arrays: List[Any] = [numpy.ones(SIZE, "u1") for _ in range(ARRAYS)]
     return timed(lambda: client.scatter(arrays, hash=False))
 
 
@@ -160,8 +160,38 @@ def between_nodes(client: Any) -> Figures:
     return {work: median(client, lambda: exchange(client, ARRAYS, SIZE), 3)}
 
 
+def on_tables(client: Any) -> Figures:
+    """Two tables of 256 MiB, in 8 partitions each."""
+    import dask.array
+    import dask.dataframe
+    import distributed
+
+    def table() -> Any:
+        rows = dask.array.random.default_rng().integers(
+            1 << 24, size=(8 << 20, 4), chunks=(1 << 20, 4)
+        )
+        return dask.dataframe.from_dask_array(rows, columns=["key", "a", "b", "c"]).persist()
+
+    def seconds(result: Callable[[], Any]) -> float:
+        return statistics.median(
+            timed(lambda: distributed.wait(result().persist())) for _ in range(3)
+        )
+
+    left, right = tables = table(), table()
+    distributed.wait(tables)
+    return {
+        "A shuffle, s": seconds(lambda: left.shuffle("key")),
+        "A merge, s": seconds(lambda: left.merge(right, on="key")),
+    }
+
+
 # Each has a cluster of its own, with this many threads in a worker.
-PARTS = {"quiet": (on_a_quiet_node, 1), "busy": (on_busy_workers, 2), "nodes": (between_nodes, 1)}
+PARTS = {
+    "quiet": (on_a_quiet_node, 1),
+    "busy": (on_busy_workers, 2),
+    "tables": (on_tables, 1),
+    "nodes": (between_nodes, 1),
+}
 
 
 def measure(protocol: str, part: str) -> Figures:
@@ -178,6 +208,8 @@ def in_own_cluster(protocol: str, part: str, directory: Path) -> Figures:
     from support.commands import isolated
 
     sites = f"{downloads.ucxx_site()}:{downloads.dask_backend_site()}"
+    if part == "tables":
+        sites += f":{downloads.dask_extras_site()}:{downloads.pyarrow_site()}"
     settings = {name: value for name, value in os.environ.items() if name.startswith("UCX_")}
     env = dask_stack.environment(sites, directory / "site", directory, **settings)
     result = directory / "result.json"
@@ -190,7 +222,7 @@ def plot(ratios: Dict[str, Dict[str, List[float]]], file: Path) -> None:
     from matplotlib.figure import Figure
 
     works = [work for work in ratios if work.endswith(", s")]
-    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes, (base, *protocols) = figure.subplots(), ratios[works[0]]
     for place, protocol in enumerate(protocols):
         rounds = [ratios[work][protocol] for work in works]

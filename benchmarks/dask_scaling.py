@@ -1,6 +1,7 @@
 """What tls+ucx:// costs a worker as its peers on one node grow from 1 to 15, beside tcp://."""
 
 import json
+import shutil
 import statistics
 import sys
 import tempfile
@@ -11,21 +12,17 @@ from typing import Any, Dict
 COUNTS = (2, 4, 8, 16)
 
 
-async def connect_to_all(addresses: Any, dask_worker: Any) -> float:
-    """The median seconds of a first call to a peer."""
+async def reach_all(addresses: Any, dask_worker: Any) -> float:
+    """Returns the median seconds of a first call to a peer, with a frame that opens a lane."""
+    from distributed.protocol import to_serialize
+
     times = []
     for address in addresses:
         if address != dask_worker.address:
             start = time.perf_counter()
-            await dask_worker.rpc(address).identity()
+            await dask_worker.rpc(address).echo(data=to_serialize(bytes(64 << 10)))
             times.append(time.perf_counter() - start)
     return statistics.median(times)
-
-
-async def start_ucx() -> float:
-    start = time.perf_counter()
-    await sys.modules["ucx_dask.lane"].engine(False)
-    return time.perf_counter() - start
 
 
 def usage() -> Dict[str, float]:
@@ -35,34 +32,23 @@ def usage() -> Dict[str, float]:
     return {"MiB": process.memory_full_info().pss / 2**20, "descriptors": process.num_fds()}
 
 
-def shared_mebibytes() -> Dict[str, float]:
-    import shutil
-
-    segments = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]]
-    return {
-        "System V MiB": sum(int(segment[3]) for segment in segments) / 2**20,
-        "/dev/shm MiB": shutil.disk_usage("/dev/shm").used / 2**20,
-    }
-
-
 def measure(protocol: str, count: int) -> Dict[str, float]:
     """Each figure is for one worker. They take turns, so that two cores suffice."""
     import distributed
 
     options = {"n_workers": count, "threads_per_worker": 1, "dashboard_address": None}
     client = distributed.Client(distributed.LocalCluster(protocol=protocol, **options))
-    workers, found = list(client.nthreads()), {}
-
-    def in_turn(*call: Any) -> float:
-        return float(statistics.median(client.run(*call, workers=[w])[w] for w in workers))
-
+    workers = list(client.nthreads())
     client.run(__import__, "numpy", on_error="ignore")
     if protocol == "tls+ucx":
-        found["ms to start UCX"] = 1000 * in_turn(start_ucx)
-    found["ms to connect"] = 1000 * in_turn(connect_to_all, workers)
+        # Loading UCX is timed with the first transfer, in dask_protocols.py.
+        client.run(lambda: bool(sys.modules["ucx_dask.adapters"].load()))
+    times = [client.run(reach_all, workers, workers=[worker])[worker] for worker in workers]
+    # Only the first worker meets every peer for the first time.
+    found = {"ms to connect": 1000 * times[0]}
     usages = list(client.run(usage).values())
     found.update({name: statistics.median(each[name] for each in usages) for name in usages[0]})
-    return {**found, **{name: total / count for name, total in shared_mebibytes().items()}}
+    return {**found, "/dev/shm MiB": shutil.disk_usage("/dev/shm").used / 2**20 / count}
 
 
 def main() -> None:

@@ -108,6 +108,7 @@ def _explained(cause: Cause, ours: End, theirs: End) -> Cause:
         if ours.node == theirs.node and ours.namespaces != theirs.namespaces:
             text = "the two ends are in different user or process namespaces, as in two containers"
             return Cause(Kind.UNREACHABLE, text, OTHER_NAMESPACES)
+        return limits.explain(cause)
     return cause
 
 

@@ -26,6 +26,7 @@ from .scheduler import JobScheduler
 # A nanny kills a worker that has not closed in five.
 SECONDS_FOR_TASKS_TO_END = 10.0
 SECONDS_FOR_THE_SCRIPT_TO_END = 3.0
+MOST_WORKERS_FOR_A_HEAD_START = 8
 USERS_TLS_FILES = "distributed.comm.tls"
 
 
@@ -144,7 +145,7 @@ class Leader:
             if is_time_to_say(seconds):
                 say(f"Waiting for {await asyncio.to_thread(meeting.describe, awaited)}.")
 
-    async def _start_workers(self) -> int:
+    def _start_workers(self) -> int:
         hellos = [self._hellos[rank] for rank in sorted(self._hellos)]
         workers = [hello for hello in hellos for _ in range(hello["workers"])]
         places = iter(share.places(*zip(*((each["host"], each["cores"]) for each in workers))))
@@ -152,16 +153,20 @@ class Leader:
             own = [list(next(places)) for _ in range(hello["workers"])]
             start = self._scheduler.scheduler.address, len(workers), own
             self._lines[hello["rank"]].tell(Word.START, start)
+        return len(workers)
+
+    async def _await_workers(self, count: int) -> None:
         for seconds in itertools.count(1):
-            if await self._until(lambda: len(self._ready) == len(hellos), 1):
+            if await self._until(lambda: len(self._ready) == len(self._hellos), 1):
                 break
             if is_time_to_say(seconds):
                 say(
                     f"Waiting for the workers of {self._name(self._meeting.awaited(self._ready))}."
                 )
-        hosts = names((hello["host"] for hello in hellos), MOST_NAMES)
-        say(f"{len(workers)} {'worker' if len(workers) == 1 else 'workers'} on {hosts}.")
-        return len(workers)
+        hosts = names((self._hellos[rank]["host"] for rank in sorted(self._hellos)), MOST_NAMES)
+        say(f"{count} {'worker' if count == 1 else 'workers'} on {hosts}.")
+        self._say_way_to_dashboard()
+        self._scheduler.admit_clients()
 
     def _say_way_to_dashboard(self) -> None:
         if not importlib.util.find_spec("bokeh"):
@@ -179,9 +184,16 @@ class Leader:
 
     async def _run_script(self) -> int:
         await self._gather_tasks()
-        workers = await self._start_workers()
-        self._say_way_to_dashboard()
+        workers = self._start_workers()
+        # The script imports Dask while a few workers do. For many, its Client() would time out.
+        if not self._meeting.is_launched and workers <= MOST_WORKERS_FOR_A_HEAD_START:
+            await self._start_script(workers)
+        await self._await_workers(workers)
         self._in_background(self._scheduler.watch_memory())
+        status = await (self._script or await self._start_script(workers)).wait()
+        return status if status >= 0 else 128 - status
+
+    async def _start_script(self, workers: int) -> asyncio.subprocess.Process:
         environ = {
             config.variable(config.PEERS): str(config.count(config.PEERS) or workers),
             **self._environ,
@@ -190,8 +202,7 @@ class Leader:
         self._script = await asyncio.create_subprocess_exec(
             sys.executable, *self._options.script, env=environ, preexec_fn=libc.die_with_parent
         )
-        status = await self._script.wait()
-        return status if status >= 0 else 128 - status
+        return self._script
 
     async def _stop_script(self, failure: JobError) -> None:
         script = self._script

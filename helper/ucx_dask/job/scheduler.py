@@ -1,9 +1,11 @@
 """The job's scheduler. It has a thread of its own, so that a large graph silences no task."""
 
 import asyncio
+import functools
+import inspect
 import logging
 import threading
-from typing import Any, Coroutine, Dict, Optional, TypeVar
+from typing import Any, Callable, Coroutine, Dict, Optional, TypeVar
 
 from dask.utils import format_bytes
 from distributed import Scheduler, SchedulerPlugin
@@ -13,6 +15,7 @@ from . import JobError, say
 
 Result = TypeVar("Result")
 
+FIRST_CALLS_OF_A_CLIENT = ("identity", "register-client")
 # Workers also pause while they spill, and then go on by themselves.
 SECONDS_PAUSED_BEFORE_SAYING, SECONDS_PAUSED_BEFORE_FAILING = 10, 300
 RAISE_THE_LIMIT = "Give the job more memory or fewer workers, or look for a leak in its tasks."
@@ -46,9 +49,29 @@ class JobScheduler:
 
     async def start(self, options: Dict[str, Any]) -> None:
         async def construct() -> None:
-            self.scheduler = await Scheduler(plugins=[self._usage], **options)
+            self.scheduler, self._is_whole = (
+                Scheduler(plugins=[self._usage], **options),
+                asyncio.Event(),
+            )
+            for name in FIRST_CALLS_OF_A_CLIENT:
+                self.scheduler.handlers[name] = self._once_whole(self.scheduler.handlers[name])
+            await self.scheduler
 
         await self._in_its_loop(construct())
+
+    def _once_whole(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+        # Dask reads from the signature whether to pass the comm.
+        @functools.wraps(handler)
+        async def held(*arguments: Any, **options: Any) -> Any:
+            await self._is_whole.wait()
+            result = handler(*arguments, **options)
+            return await result if inspect.isawaitable(result) else result
+
+        return held
+
+    def admit_clients(self) -> None:
+        """Until this is called, Client() waits. So a script finds all of its workers."""
+        self._loop.call_soon_threadsafe(self._is_whole.set)
 
     async def close(self) -> None:
         if hasattr(self, "scheduler"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -156,6 +157,8 @@ def run(options: Options, meeting: Meeting) -> int:
                 signal.signal(number, signal.SIG_IGN)
             meeting.close()
             _kill_descendants(key_file)
+    # Or Python would spend a tenth of a second on collecting Dask's modules, as it exits.
+    gc.freeze()
     if task.has_stragglers and status:
         _end_slurms_step()
     return status

@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "95d5f295ca86201d6a351c251e0b91e8c4a90df9f412839005eb8969f16194ef"
+HELPER_DIGEST = "5221b1cc90c4c036ae7ee82f35e3798b75b75ad6fa17d37f21a10a821f3ae82e"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
