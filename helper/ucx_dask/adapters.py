@@ -22,7 +22,7 @@ OLDEST_UCX = (1, 12)
 TYPICAL_FRAME = 1 << 20
 
 # The environment is changed while a binding loads, and a process may have several engines.
-_loading = threading.Lock()
+loading = threading.Lock()
 
 
 class Request(abc.ABC):
@@ -243,7 +243,7 @@ def chosen_binding() -> str:
 def load() -> Type[Adapter]:
     """Imports the binding, or raises ImportError with the reason why it cannot serve."""
     adapter = ADAPTERS[chosen_binding()]
-    with _loading, settings.loading_ucx():
+    with loading, settings.loading_ucx():
         version = importlib.import_module(adapter.binding).__version__
         if Version(version).release < Version(OLDEST_UCX_PY).release:
             raise ImportError(f"UCX-Py {version} is older than {OLDEST_UCX_PY}")
@@ -260,7 +260,7 @@ def start(within_node: bool, is_worker: bool, pinning: limits.Pinning) -> Adapte
         with_gpu = is_worker and cuda.bind_own_device()
         adapter = load()
         api = importlib.import_module(adapter.low_layer)
-        with _loading:
+        with loading:
             chosen = settings.for_context(
                 api.get_current_options(),
                 tuple(api.get_ucx_version()),

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -105,8 +106,13 @@ def parse(argv: Sequence[str]) -> Options:
     parser = run_parser()
     ours, script = _split(argv[1:])
     given = parser.parse_args(ours)
-    if script and Path(script[0]).name in ("python", "python3"):
+    if script and script[0] in ("python", "python3", sys.executable):
         del script[0]
+    elif script and re.fullmatch(r"python[\d.]*", Path(script[0]).name):
+        parser.error(
+            f"the script runs in the workers' Python, and not in {script[0]}. Leave that word "
+            "out. To use a virtual environment, activate it."
+        )
     if not script:
         parser.error("name the script to run.")
     if not (directory := _script_directory(script)):
@@ -170,6 +176,8 @@ def main(argv: Optional[Sequence[str]] = None) -> int:
         say(" ".join(error.args))
     except ImportError as error:
         say(f"Dask cannot be used: {error}. Load the module of py-ucxx+dask, or pip install Dask.")
+    except OSError as error:
+        say(f"The job cannot run: {error}.")
     except JobError as error:
         if str(error):
             say(str(error))

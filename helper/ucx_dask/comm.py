@@ -6,7 +6,7 @@ with large frames becomes a series of records, each a small message of Dask's:
     INVITE      asks the other end to start UCX, if the two have no lane yet
     OFFER       has the small frames, and the sizes of the large ones, which UCX now holds
     BEAT        follows each second, to show that the sender still runs
-    SENT        says that UCX has delivered them all
+    SENT        says that UCX has delivered them all, and whether they are only arrays
 
 Until SENT nothing is believed, because a sender that has given up may have freed its frames. Any
 other message in its place withdraws the offer. So when a lane fails, the sender writes the same
@@ -34,7 +34,7 @@ from tornado.iostream import StreamClosedError
 from . import causes, dask_internals, engine, gpu, gpu_serializers, tls_socket
 from .causes import Cause, Kind, NoLane
 from .lane import Lane
-from .message import BEAT_SECONDS, LARGE_FRAME, Incoming, Outgoing, patience
+from .message import BEAT_SECONDS, LARGE_FRAME, Incoming, Outgoing, has_only_arrays, patience
 from .node import End
 from .peer import Peer
 
@@ -163,6 +163,8 @@ class Comm(TLS):
                 self.peer.note_fallback(written, self.peer.obstacle)
             return written
 
+        compresses = bool(self.handshake_options.get("compression"))
+        is_light = has_only_arrays(msg) and not compresses
         options = {
             "serializers": gpu_serializers.FAMILIES if to_gpu else serializers,
             "on_error": on_error,
@@ -172,21 +174,20 @@ class Comm(TLS):
                 **self.handshake_options,
             },
             # Dask compresses a shard at a time.
-            "frame_split_size": (
-                self.max_shard_size if self.handshake_options.get("compression") else NO_SHARDS
-            ),
+            "frame_split_size": self.max_shard_size if compresses else NO_SHARDS,
         }
         if to_gpu and gpu_serializers.has_payload(msg):
             # A serializer may wait for the GPU, however small the message is.
             frames = await asyncio.to_thread(protocol.dumps, msg, **options)
         else:
-            frames = await to_frames(msg, allow_offload=self.allow_offload, **options)
+            frames = await to_frames(msg, self.allow_offload and not is_light, **options)
         self._ensure_open()
         sizes = list(map(nbytes, frames))
         is_queued = self._delivery and not self._delivery.done()
         if is_queued or max(sizes) >= LARGE_FRAME or (to_gpu and any(map(gpu.is_frame, frames))):
             # A write must not wait for the reader.
-            self._delivery = self._engine.loop.create_task(self._deliver(frames, self._delivery))
+            delivery = self._deliver(frames, is_light, self._delivery)
+            self._delivery = self._engine.loop.create_task(delivery)
         else:
             self._put(frames)
         return sum(sizes)
@@ -209,31 +210,33 @@ class Comm(TLS):
 
     def put(self, message: Any) -> None:
         """Writes a message of plain values at once, ahead of any that waits for UCX."""
-        self._put(protocol.dumps(message))
+        self._put(protocol.dumps(message, context={"compression": None}))
 
     def _put_record(self, record: Record, content: Any = None) -> None:
         self.put({RECORD_KEY: (record.value, content)})
 
-    async def _deliver(self, frames: List[Any], earlier: "Optional[asyncio.Task[None]]") -> None:
+    async def _deliver(
+        self, frames: List[Any], is_light: bool, earlier: "Optional[asyncio.Task[None]]"
+    ) -> None:
         if earlier and not earlier.done():
             await asyncio.wait([earlier])
         try:
             if self.state is not State.CLOSED:
-                await self._send(frames)
+                await self._send(frames, is_light)
         except CommClosedError:
             pass  # The next read or write reports it.
         except Exception:
             logger.exception("%r cannot send a message", self)
             self.abort()
 
-    async def _send(self, frames: List[Any]) -> None:
+    async def _send(self, frames: List[Any], is_light: bool) -> None:
         assert self.peer
         frames = [frame if gpu.is_frame(frame) else ensure_memoryview(frame) for frame in frames]
         large_bytes = sum(size for size in map(nbytes, frames) if size >= LARGE_FRAME)
         cause = causes.SMALL_FRAMES
         if large_bytes:
             try:
-                return await self._send_through(await self.upgrade(), frames)
+                return await self._send_through(await self.upgrade(), frames, is_light)
             except NoLane as error:
                 cause = error.cause
                 self.peer.note_fallback(large_bytes, cause)
@@ -245,16 +248,16 @@ class Comm(TLS):
             self._put(message.frames)
         self.peer.note_gpu_fallbacks(message.gpu_fallbacks)
 
-    async def _send_through(self, lane: Lane, frames: List[Any]) -> None:
+    async def _send_through(self, lane: Lane, frames: List[Any], is_light: bool) -> None:
         try:
-            await self._offer(lane, await Outgoing.of(frames, lane.gpu_obstacle))
+            await self._offer(lane, await Outgoing.of(frames, lane.gpu_obstacle), is_light)
         except NoLane as error:
             if error.cause.kind is not Kind.GPU_MEMORY:
                 raise
             # The receiver has no GPU memory that UCX could write to.
-            await self._offer(lane, await Outgoing.of(frames, error.cause))
+            await self._offer(lane, await Outgoing.of(frames, error.cause), is_light)
 
-    async def _offer(self, lane: Lane, message: Outgoing) -> None:
+    async def _offer(self, lane: Lane, message: Outgoing, is_light: bool) -> None:
         assert self.peer
         number, transfer = lane.send(message.large_frames)
         try:
@@ -272,7 +275,7 @@ class Comm(TLS):
         except BaseException:
             lane.abandon(number, transfer)
             raise
-        self._put_record(Record.SENT)
+        self._put_record(Record.SENT, is_light)
         self.peer.note_sent(message)
 
     async def read(self, deserializers: Any = None) -> Any:
@@ -294,10 +297,10 @@ class Comm(TLS):
                     if incoming:
                         incoming.count_beat()
                 elif record == Record.SENT:
-                    frames, libraries = await self._arrived(incoming)
+                    (frames, libraries), is_light = await self._arrived(incoming), content
                     break
                 else:
-                    frames, libraries = content
+                    (frames, libraries), is_light = content, False
                     break
             except BaseException:
                 # What follows on the stream is the rest of a message.
@@ -305,7 +308,8 @@ class Comm(TLS):
                 raise
         if libraries:
             return await asyncio.to_thread(gpu_serializers.load, frames, libraries, deserializers)
-        return await from_frames(frames, self.deserialize, deserializers, self.allow_offload)
+        offloads = self.allow_offload and not is_light
+        return await from_frames(frames, self.deserialize, deserializers, offloads)
 
     async def _arrived(self, incoming: Optional[Incoming]) -> "tuple[List[Any], Dict[int, str]]":
         assert self.peer

@@ -33,6 +33,7 @@ CLOSING_SECONDS = 2.0
 # What UCX may still write to, though its driver has stopped. It is never freed.
 _left_to_ucx: List[object] = []
 _running: Set["Driver"] = set()
+_exiting = threading.Event()
 
 
 class Endpoint:
@@ -84,6 +85,8 @@ class Driver:
 
     def __init__(self, start: Callable[[], Adapter], pinning: limits.Pinning) -> None:
         """`start` runs in the thread, and `started` gets its error."""
+        if _exiting.is_set():
+            raise NoLane(causes.LANE_CLOSED)
         self._loop, self._pinning = asyncio.get_running_loop(), pinning
         self._calls: Deque[Callable[[], None]] = collections.deque()
         self._transfers: List[Transfer] = []
@@ -91,7 +94,7 @@ class Driver:
         self._closing: Set[Endpoint] = set()
         # How many endpoints have been made to each peer. UCX too remembers that for good.
         self.endpoints_made: Dict[str, int] = {}
-        self._is_stopping = False
+        self.is_stopping = False
         self.started: asyncio.Future[None] = self._loop.create_future()
         self.started.add_done_callback(asyncio.Future.exception)
         # As files, the ends of the pipe cannot be written to once they are closed.
@@ -110,7 +113,7 @@ class Driver:
         try:
             self._loop.call_soon_threadsafe(function, *arguments)
         except RuntimeError:
-            self._is_stopping = True  # The loop has closed.
+            self.is_stopping = True  # The loop has closed.
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> "asyncio.Future[Result]":
         future: asyncio.Future[Result] = self._loop.create_future()
@@ -122,6 +125,8 @@ class Driver:
                 self._tell_loop(_settle, future, None, error)
 
         self._submit(run)
+        if self.is_stopping:
+            _settle(future, None, NoLane(causes.LANE_CLOSED))
         return future
 
     def connect(self, peer: str, address: bytes, number: int) -> "asyncio.Future[Endpoint]":
@@ -141,12 +146,14 @@ class Driver:
 
     def move(self, transfer: Transfer) -> None:
         self._submit(lambda: self._transfers.append(transfer))
+        if self.is_stopping:
+            transfer.end(causes.LANE_CLOSED)
 
     def close(self, endpoint: Endpoint) -> None:
         self._submit(lambda: self._start_closing(endpoint))
 
     def stop(self) -> None:
-        self._is_stopping = True
+        self.is_stopping = True
         self._submit(lambda: None)
 
     def _run(self, start: Callable[[], Adapter]) -> None:
@@ -156,8 +163,10 @@ class Driver:
             self._tell_loop(_settle, self.started, None, error)
         else:
             self._tell_loop(_settle, self.started, None, None)
-            self._serve()
-            self._clear_up()
+            try:
+                self._serve()
+            finally:
+                self._clear_up()
         finally:
             self._wakeups.close()
             self._waker.close()
@@ -168,7 +177,7 @@ class Driver:
         idle = UNPIN_SECONDS if self._pinning.outlasts_transfers else None
         for descriptor in (self._wakeups.fileno(), self.adapter.descriptor):
             poller.register(descriptor, select.POLLIN)
-        while not self._is_stopping:
+        while not self.is_stopping:
             while self._calls:
                 self._calls.popleft()()
             self._post()
@@ -246,7 +255,7 @@ class Driver:
         for endpoint in list(self._closing):
             own = [transfer for transfer in self._transfers if transfer.endpoint is endpoint]
             is_receiving = not all(transfer.is_send for transfer in own)
-            if is_receiving and time.monotonic() < endpoint.close_by and not self._is_stopping:
+            if is_receiving and time.monotonic() < endpoint.close_by and not self.is_stopping:
                 continue
             for transfer in own:
                 self._fail(transfer, causes.LANE_CLOSED)
@@ -256,6 +265,11 @@ class Driver:
                 self._endpoints.remove(endpoint)
 
     def _clear_up(self) -> None:
+        self.is_stopping = True
+        while self._calls:
+            self._calls.popleft()()
+        for transfer in self._transfers:
+            self._fail(transfer, causes.LANE_CLOSED)
         self._closing |= self._endpoints
         self._close_endpoints()
         self.adapter.progress()
@@ -269,7 +283,11 @@ class Driver:
 
 @atexit.register
 def _stop_all() -> None:
-    """UCX's libraries unload at the exit, and must not be in use then."""
+    """UCX's libraries unload at the exit, and must not be in use then.
+
+    Dask closes its client after this, and TLS then carries what that has yet to send.
+    """
+    _exiting.set()
     for driver in list(_running):
         driver.stop()
         driver._thread.join(CLOSING_SECONDS)

@@ -92,13 +92,14 @@ class Engine:
         return [server for _, server in self.listeners.values() if isinstance(server, kinds)]
 
     def describe(self, requires_encryption: bool, deserializes: bool) -> End:
-        surroundings = node.surroundings()
+        surroundings, workers = node.surroundings(), self._servers(Worker)
         addresses = (address for address, _ in self.listeners.values())
         return End(
             engine=self._id,
             name=next(addresses, f"{surroundings['host']}, process {os.getpid()}"),
+            workers=[each.contact_address or each.address for each in workers if each.listeners],
             requires_encryption=requires_encryption,
-            is_worker=deserializes and bool(self._servers(Worker)),
+            is_worker=deserializes and bool(workers),
             doubts_fabric=self.doubts_fabric,
             **surroundings,
         )
@@ -135,7 +136,7 @@ class Engine:
 
     def start_driver(self, within_node: bool) -> Driver:
         """Starts UCX at the first need, and so after dask-cuda has chosen its GPU."""
-        if within_node not in self.drivers:
+        if within_node not in self.drivers or self.drivers[within_node].is_stopping:
             workers = self._servers(Worker)
             memory = sum(w.memory_manager.memory_limit or 0 for w in workers) or MEMORY_LIMIT
             pinning = limits.Pinning.of(memory)

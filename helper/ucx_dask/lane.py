@@ -86,6 +86,8 @@ class Lane:
         cause = outcome.result()
         if cause and cause.is_fault and self.is_proven:
             self.fail(cause)
+        elif cause and self._driver.is_stopping:
+            self._control.abort()
 
     def send(self, buffers: Sequence[Any]) -> Tuple[int, Transfer]:
         """Starts to send, and returns the number by which the receiver asks for the message."""

@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections import Counter
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import dask.config
 from dask.utils import parse_timedelta
+from distributed.protocol import Serialize
 from distributed.protocol.utils import host_array
 
 from . import causes, gpu
@@ -26,6 +28,22 @@ def patience(frames: Sequence[Any]) -> int:
     timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
     seconds = timeout + sum(frame.nbytes for frame in frames) / SLOWEST_BYTES_PER_SECOND
     return int(math.ceil(seconds / BEAT_SECONDS))
+
+
+def has_only_arrays(message: Any) -> bool:
+    """Returns whether this is a worker's answer with contiguous NumPy arrays, and nothing else.
+
+    Those are described and never copied. A thread for that would only cost turns of the GIL.
+    """
+    data = message.get("data") if type(message) is dict and len(message) == 2 else None
+    ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
+    if type(data) is not dict or message.get("status") != "OK":
+        return False
+    arrays = (
+        getattr(value, "data", None) if type(value) is Serialize else None
+        for value in data.values()
+    )
+    return all(type(a) is ndarray and a.flags.forc and not a.dtype.hasobject for a in arrays)  # type: ignore[union-attr]
 
 
 class Outgoing(NamedTuple):

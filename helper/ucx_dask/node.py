@@ -6,7 +6,7 @@ import importlib.util
 import os
 import socket
 from pathlib import Path
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Any, Dict, NamedTuple, Optional, Sequence
 
 from . import config
 from .causes import Cause, Kind
@@ -70,6 +70,8 @@ class End(NamedTuple):
     engine: str
     # For people: the address of the engine's first server, or else its host and process.
     name: str
+    # Its workers, by the addresses that the scheduler knows.
+    workers: Sequence[str]
     node: str
     host: str
     namespaces: str

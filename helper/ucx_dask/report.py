@@ -47,6 +47,7 @@ def _of_peer(sides: List[Peer]) -> Document:
     cause = latest.cause
     return {
         "host": latest.ends and latest.ends[1].host,
+        "workers": list(latest.ends[1].workers) if latest.ends else [],
         "route": "tls" if cause else "ucx",
         "transports": latest.lane.transports if latest.lane and not cause else None,
         "cause": cause and _of_cause(cause),
@@ -61,7 +62,7 @@ def _of_ucx(engines: List[engine.Engine]) -> Optional[Document]:
         return dict(adapter.description)
     # The program, or Dask's own ucx://, may have loaded one.
     imported = next(filter(sys.modules.get, adapters.ADAPTERS), None)
-    if imported:
+    if imported and not adapters.loading.locked():
         return {**adapters.describe_binding(imported), "settings": None, "transports": None}
     return None
 

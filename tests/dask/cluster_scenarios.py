@@ -198,6 +198,28 @@ def a_client_on_tls_alone(path, kind):
         assert (fallback["kind"], fallback["is_fault"]) == (kind, False)
 
 
+LAST_WORDS = """
+import pathlib, sys, distributed
+client = distributed.Client(sys.argv[1])
+client.submit(len, bytes(1 << 20)).result()
+distributed.fire_and_forget(client.submit(pathlib.Path("sent").write_bytes, bytes(1 << 20)))
+"""
+
+
+def what_a_client_sends_as_it_exits_arrives():
+    with distributed.LocalCluster(protocol="tls+ucx", **{**QUIET, "n_workers": 1}) as cluster:
+        # The graph then waits in the client's queue until Dask closes it, at the exit.
+        late = "import distributed.batched as b; honest = b.BatchedSend.__init__\n"
+        late += "b.BatchedSend.__init__ = lambda self, **_: honest(self, interval='1s')\n"
+        command = [sys.executable, "-c", late + LAST_WORDS, cluster.scheduler_address]
+        subprocess.run(command, check=True, timeout=60)
+        for _ in range(100):
+            if Path("sent").exists():
+                return
+            time.sleep(0.1)
+        raise AssertionError("the task never ran")
+
+
 def move_for_ever(address, direction, ready):
     with distributed.Client(address) as client:
         value = array(SIZE // 4, 1)

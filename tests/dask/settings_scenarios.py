@@ -24,7 +24,7 @@ def obstacles(*pairs):
     def end(number, name):
         on_node(name)
         own = {"requires_encryption": False, "is_worker": True, "doubts_fabric": False}
-        return node.End("", "", **{**node.surroundings(), "node": str(number)}, **own)
+        return node.End("", "", [], **{**node.surroundings(), "node": str(number)}, **own)
 
     def obstacle(pair):
         ends = [end(*each) for each in enumerate(pair.split())]

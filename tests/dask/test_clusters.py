@@ -43,6 +43,10 @@ def test_clients_that_are_killed_or_stopped_in_mid_transfer_leave_the_scheduler_
     scenario("cluster.the_scheduler_outlives_its_clients", rounds, noisy=True)
 
 
+def test_what_a_client_sends_as_it_exits_arrives(scenario):
+    assert "UCX" not in scenario("cluster.what_a_client_sends_as_it_exits_arrives", noisy=True)
+
+
 def test_dasks_commands_publish_addresses_that_others_can_reach(scenario):
     scenario("cluster.commands", noisy=True)
 

@@ -130,6 +130,11 @@ with distributed.Client() as client:
     os.kill(min(before.values()), 9)
     while len(set(client.nthreads()) - set(before)) != 1:
         time.sleep(0.1)
+    # One that merely loses its connection comes back too.
+    before = set(client.nthreads())
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.stream_comms[min(before)].comm.abort())
+    while len(set(client.nthreads()) - before) != 1:
+        time.sleep(0.1)
     client.submit(numpy.ones, 4 << 20, "u1").result()
     client.shutdown()
 print("the script goes on")
@@ -141,7 +146,9 @@ def test_workers_come_back_and_their_bytes_count_after_a_restart_and_a_shutdown(
     result = machine.run("--workers=2", "-c", RESTARTS)
     assert result.stdout == "the script goes on\n"
     # Each result goes to the scheduler, and from there to the script.
-    assert ours(result)[-1].startswith("ucx-dask: The cluster sent 24.00 MiB through UCX")
+    assert result.stderr.splitlines()[-1].startswith(
+        "ucx-dask: The cluster sent 24.00 MiB through UCX"
+    )
 
 
 @slow
@@ -159,6 +166,17 @@ def test_a_script_that_never_uses_the_cluster_is_told_so(machine, code):
     environ = {"DASK_TEMPORARY_DIRECTORY": machine.root}
     last = ours(machine.run("--workers=1", "-c", code, **environ))[-1]
     assert last.startswith("ucx-dask: The script never used the job's cluster.")
+
+
+@slow
+def test_the_end_spares_the_shells_own_children_and_a_step_that_is_not_the_jobs(machine):
+    (machine.root / "scancel").write_text(f"#!/bin/sh\ntouch {machine.work}/cancelled\n")
+    (machine.root / "scancel").chmod(0o755)
+    slurm = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 1, "SLURM_TASK_PID": 1}
+    path = f"{machine.root}:{machine.env()['PATH']}"
+    machine.command = ["bash", "-c", 'exec "$@" 2> >(tac)', "bash", *machine.command]
+    result = machine.tasks(2, "0", "-c", "", status=1, startup=IMPATIENT, PATH=path, **slurm)
+    assert result.stdout.startswith("ucx-dask: Gave up waiting for task 1")
 
 
 LEAK = """
@@ -293,6 +311,7 @@ time.sleep(100)
     [
         ([], {}, 2, "name the script to run"),
         (["-u", "none.py", "/"], {}, 2, "there is no script none.py in "),
+        (["/opt/bin/python3.12", "-c", ""], {}, 2, "and not in /opt/bin/python3.12"),
         (["--workers=0", "-c", ""], {}, 2, "give a number from 1 to 4096"),
         (["--nworkers", "2", "-c", ""], {}, 2, "unrecognized arguments: --nworkers"),
         (["--memory-limit=4", "-c", ""], {}, 2, "'4' is no size for a worker"),

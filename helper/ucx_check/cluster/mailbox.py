@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import socket
+import tempfile
 import time
 from pathlib import Path
 from typing import Callable, Dict, Iterator, Optional
@@ -81,7 +82,7 @@ class SharedMailbox(Mailbox):
         name = hashlib.sha256(os.fsencode(f"{os.getuid()} {task.size} {task.run}")).hexdigest()
         self.directory = shared_dir / f".{command}-{name[:16]}"
         self.task, self.shared_dir = task, str(shared_dir)
-        self._presence = self.directory / f"present.{task.rank}"
+        self._presence, self._uid = self.directory / f"present.{task.rank}", os.getuid()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -109,25 +110,30 @@ class SharedMailbox(Mailbox):
             except FileExistsError:
                 raise taken from None
             # Not compared with our own id, which NFS may squash.
-            if self.directory.lstat().st_uid != self._presence.stat().st_uid:
+            self._uid = self._presence.stat().st_uid
+            if self.directory.lstat().st_uid != self._uid:
                 self._presence.unlink()
                 raise taken
             self.joined = True
 
     def post(self, name: str, content: object) -> None:
         """Nothing happens once the run is over."""
-        draft = self.directory / f"draft.{self.task.rank}"
         try:
             with self._writing():
-                draft.write_text(json.dumps(content))
-                draft.replace(self.directory / name)
+                # It is new, and closed to others even if one of them has swapped the directory.
+                descriptor, draft = tempfile.mkstemp(prefix="draft.", dir=self.directory)
+                with open(descriptor, "w") as file:
+                    json.dump(content, file)
+                os.replace(draft, self.directory / name)
         except NodesError:
             if not self.is_over():
                 raise
 
     def read(self, name: str) -> object:
         try:
-            return json.loads((self.directory / name).read_text())
+            with open(self.directory / name) as file:
+                is_ours = os.fstat(file.fileno()).st_uid == self._uid
+                return json.load(file) if is_ours else None
         except OSError:
             return None
 

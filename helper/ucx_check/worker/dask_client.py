@@ -21,6 +21,7 @@ from . import dask_job, protocol
 from .channel import Channel
 from .protocol import RunJob, Scheduler, Workers
 
+NO_ROUTE = "the peer is on plain tls://, or on another release of ours"
 SECONDS_TO_CLOSE = 2.0
 PLAIN_GREETING_BYTES = 16
 # With more workers, each exchanges data with the next only.
@@ -58,6 +59,9 @@ def _worker(address: str, status: Any, peers: List[str]) -> DaskWorker:
     if isinstance(status, BaseException):
         return DaskWorker(address, error=repr(status))
     ucx = status["ucx"] or {}
+    known = {
+        worker: _route(peer) for peer in status["peers"].values() for worker in peer["workers"]
+    }
     return DaskWorker(
         address,
         status["host"],
@@ -68,7 +72,7 @@ def _worker(address: str, status: Any, peers: List[str]) -> DaskWorker:
         ucx.get("version"),
         ucx.get("libraries", []),
         status["environment"],
-        routes={peer: _route(status["peers"][peer]) for peer in peers if peer in status["peers"]},
+        routes={peer: known.get(peer, Route("tls", cause=NO_ROUTE)) for peer in peers},
         rdma_ports=status["rdma_ports"],
         other_fabric=status["other_fabric"],
         locked_memory=status["locked_memory"]["limit"],

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Callable, Dict, Iterator, Optional
+from typing import Callable, Dict, Iterator, List, Optional
 
 import dask.config
 import psutil
@@ -23,10 +23,9 @@ from .workers import Workers, root_cause
 
 
 @contextlib.contextmanager
-def _file_in_memory(name: str) -> Iterator[Path]:
+def _file_in_memory() -> Iterator[Path]:
     """Gives a path that the user's processes can open while this one lives, however that ends."""
-    with open(os.memfd_create(name), "wb") as file:
-        os.fchmod(file.fileno(), 0o600)
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
         yield Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
 
 
@@ -44,9 +43,15 @@ def _scratch(options: Options, host: str) -> Iterator[str]:
         yield path
 
 
-def _kill_descendants(key_file: Path) -> None:
-    """One whose parent has ended is known by the variable that names this task's key."""
-    found = set(psutil.Process().children(recursive=True))
+def _kill_descendants(key_file: Path, inherited: List[psutil.Process]) -> None:
+    """One whose parent has ended is known by the variable that names this task's key.
+
+    `inherited` are the shell's, such as the reader of `> >(gzip)`, and stay.
+    """
+    found = set()
+    for child in set(psutil.Process().children()).difference(inherited):
+        with contextlib.suppress(psutil.Error):
+            found.update([child, *child.children(recursive=True)])
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             if process.environ().get(config.variable(config.KEY_FILE)) == str(key_file):
@@ -60,9 +65,11 @@ def _kill_descendants(key_file: Path) -> None:
 
 def _end_slurms_step() -> None:
     """srun would wait for a task that hangs, until the job's time limit."""
-    if step := os.environ.get("SLURM_STEP_NUM_TASKS") and os.environ.get("SLURM_STEP_ID"):
+    # Otherwise the step is that of a shell, of another launcher or of the check.
+    if os.environ.get("SLURM_TASK_PID") == str(os.getpid()) and "SLURM_STEP_ID" in os.environ:
+        step = "{SLURM_JOB_ID}.{SLURM_STEP_ID}".format_map(os.environ)
         with contextlib.suppress(OSError):
-            subprocess.run(["scancel", "--signal=KILL", f"{os.environ['SLURM_JOB_ID']}.{step}"])
+            subprocess.run(["scancel", "--signal=KILL", step])
 
 
 class _Task:
@@ -136,8 +143,9 @@ def run(options: Options, meeting: Meeting) -> int:
     share.memory_limit(options.memory_limit)
     if not dask.config.get("logging", None) and not dask.config.get("distributed.logging", None):
         logging.getLogger("distributed").setLevel(logging.WARNING)
+    inherited = psutil.Process().children()
     with contextlib.ExitStack() as held:
-        key_file, counts = (held.enter_context(_file_in_memory(n)) for n in ("key", "counts"))
+        key_file, counts = (held.enter_context(_file_in_memory()) for _ in range(2))
         os.environ[config.variable(config.KEY_FILE)] = str(key_file)
         # Dask's nannies add to the environment what is meant for workers alone.
         scripts_environ = dict(os.environ)
@@ -156,7 +164,7 @@ def run(options: Options, meeting: Meeting) -> int:
             for number in ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
             meeting.close()
-            _kill_descendants(key_file)
+            _kill_descendants(key_file, inherited)
     # Or Python would spend a tenth of a second on collecting Dask's modules, as it exits.
     gc.freeze()
     if task.has_stragglers and status:

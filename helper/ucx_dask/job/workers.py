@@ -21,6 +21,7 @@ from . import JobError, Options, share, worker_preload
 from .meeting import Meeting
 from .messages import Line, Lost, Word
 
+LOST_THE_SCHEDULER = ("worker-handle-scheduler-connection-broken", "worker-heartbeat-missing")
 BLAS_VARIABLES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -41,6 +42,11 @@ class _Nanny(Nanny):
     """It keeps the reason why it has closed, since only some reasons are failures."""
 
     reason = ""
+
+    def close_gracefully(self, reason: str = "nanny-close-gracefully") -> None:
+        """Dask would give up a worker that has lost its scheduler. Here the job's end is ours."""
+        if reason not in LOST_THE_SCHEDULER:
+            super().close_gracefully(reason)
 
     async def close(self, timeout: float = 5, reason: str = "nanny-close") -> Any:  # type: ignore[override]
         self.reason = self.reason or reason

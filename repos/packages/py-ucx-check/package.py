@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "5221b1cc90c4c036ae7ee82f35e3798b75b75ad6fa17d37f21a10a821f3ae82e"
+HELPER_DIGEST = "da31c9e027e7c330d6afadd34ce0f6442072f0e7f5351375abaa710fd6ab28ff"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
