@@ -132,7 +132,8 @@ with distributed.Client() as client:
         time.sleep(0.1)
     # One that merely loses its connection comes back too.
     before = set(client.nthreads())
-    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.stream_comms[min(before)].comm.abort())
+    abort = lambda dask_scheduler: dask_scheduler.stream_comms[min(before)].comm.abort()
+    client.run_on_scheduler(abort)
     while len(set(client.nthreads()) - before) != 1:
         time.sleep(0.1)
     client.submit(numpy.ones, 4 << 20, "u1").result()
