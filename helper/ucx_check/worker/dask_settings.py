@@ -3,6 +3,7 @@
 import dask.config
 
 from .. import choice
+from ..bindings import UCXX
 from . import protocol
 from .channel import Channel
 
@@ -15,4 +16,4 @@ def dask_settings(channel: Channel) -> None:
         protocols += [queue.get("protocol"), options.get("protocol")]
     schemes = {str(each).strip().lower().partition(":")[0] for each in protocols}
     binding = choice.module_name(str(get("ucx-dask.binding", None) or ""))
-    channel.answer(protocol.DaskSettings(binding, bool(schemes & {"ucx", "ucxx"})))
+    channel.answer(protocol.DaskSettings(binding, bool(schemes & set(UCXX.dask_protocols))))
