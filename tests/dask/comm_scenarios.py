@@ -112,6 +112,7 @@ async def dial_back(channel):
     back = await connect(await channel.read())
     await channel.write("ready")
     await asyncio.gather(echo(channel), round_trip(back, array(MIB)))
+    back.abort()
 
 
 async def two_ends_that_dial_at_once_get_one_lane():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import multiprocessing
+import os
 
 import numpy
 import ucx_dask
@@ -37,6 +38,8 @@ def serve(handler, pipe):
             pipe.send(listener.contact_address)
             # Until the scenario has gone, however it ends.
             await asyncio.to_thread(pipe.poll, None)
+            # An orderly exit would complain of the comms that the handlers still hold.
+            os._exit(0)
 
     asyncio.run(main())
 
