@@ -153,8 +153,9 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
         r"(8|16).00 MiB because the nodes have no RDMA between them; the rest in small frames.\n$",
         output,
     )
-    assert "Traceback" not in output and len(output.splitlines()) <= 25
-    assert "tls+ucx: UCX" not in output
+    # The intruder's attempts are logged, as by Dask's own tls://.
+    lines = [line for line in output.splitlines() if "TLS handshake failed" not in line]
+    assert len(lines) == 3 and "tls+ucx: UCX" not in output
 
 
 @pytest.mark.sweep

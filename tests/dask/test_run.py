@@ -174,10 +174,12 @@ def test_the_end_spares_the_shells_own_children_and_a_step_that_is_not_the_jobs(
     (machine.root / "scancel").write_text(f"#!/bin/sh\ntouch {machine.work}/cancelled\n")
     (machine.root / "scancel").chmod(0o755)
     slurm = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 1, "SLURM_TASK_PID": 1}
+    slurm["SLURM_PROCID"] = 0
     path = f"{machine.root}:{machine.env()['PATH']}"
     machine.command = ["bash", "-c", 'exec "$@" 2> >(tac)', "bash", *machine.command]
     result = machine.tasks(2, "0", "-c", "", status=1, startup=IMPATIENT, PATH=path, **slurm)
     assert result.stdout.startswith("ucx-dask: Gave up waiting for task 1")
+    assert not (machine.work / "cancelled").exists()
 
 
 LEAK = """
