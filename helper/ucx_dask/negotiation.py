@@ -19,10 +19,6 @@ PROBE_BYTES = 256 << 10
 PROBE_ROUNDS = 10
 SILENCE = Cause(Kind.SILENT, "a test message did not arrive", RUN_THE_CHECK)
 CHECK_THE_GPUS = "Run `ucx-py-check --require-gpu` on the nodes. The workers' logs name them."
-OTHER_NAMESPACES = (
-    "Start a node's processes in one container, as with `apptainer instance`. Or export "
-    "UCX_POSIX_USE_PROC_LINK=n and UCX_TLS=^cma in each."
-)
 
 
 async def _exchange(control: Control, content: Any, cause: Optional[Cause] = None) -> Any:
@@ -102,12 +98,9 @@ async def _gpu_obstacle(
     return cause
 
 
-def _explained(cause: Cause, ours: End, theirs: End) -> Cause:
+def _explained(cause: Cause) -> Cause:
     """UCX's own words seldom say what to do."""
     if cause.kind in (Kind.UNREACHABLE, Kind.BROKEN, Kind.SILENT):
-        if ours.node == theirs.node and ours.namespaces != theirs.namespaces:
-            text = "the two ends are in different user or process namespaces, as in two containers"
-            return Cause(Kind.UNREACHABLE, text, OTHER_NAMESPACES)
         return limits.explain(cause)
     return cause
 
@@ -126,7 +119,7 @@ async def open_lane(
     try:
         return await _open_lane(control, driver, key, ends[0].node == ends[1].node, publish)
     except NoLane as error:
-        raise NoLane(_explained(error.cause, *ends)) from None
+        raise NoLane(_explained(error.cause)) from None
 
 
 async def _open_lane(

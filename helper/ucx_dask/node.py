@@ -15,6 +15,12 @@ RDMA_DEVICES = Path("/sys/class/infiniband")
 # UCX refuses iWARP and usNIC. EFA's transports cannot wake a process that sleeps.
 OTHER_FABRICS = {"RNIC": "iWARP", "usNIC": "usNIC", "DRIVER=efa": "EFA"}
 ACTIVE = "ACTIVE"
+OTHER_NAMESPACES = Cause(
+    Kind.UNREACHABLE,
+    "the two ends are in different user or process namespaces, as in two containers",
+    "Start a node's processes in one container, as with `apptainer instance`. Or export "
+    "UCX_POSIX_USE_PROC_LINK=n and UCX_TLS=^cma in each.",
+)
 
 
 class Node(NamedTuple):
@@ -75,6 +81,8 @@ class End(NamedTuple):
     node: str
     host: str
     namespaces: str
+    # Whether its UCX shares memory through /proc, which serves only the same namespaces.
+    shares_through_proc: bool
     has_ports: bool
     has_active_port: bool
     other_fabric: Optional[str]
@@ -90,11 +98,12 @@ class End(NamedTuple):
 
 def surroundings() -> Dict[str, Any]:
     """Returns the fields of an End that follow from the node and the settings."""
-    node = this_node()
+    node, proc_link = this_node(), os.environ.get("UCX_POSIX_USE_PROC_LINK", "y")
     return {
         "node": f"{node.boot_id} {node.host}",
         "host": node.host,
         "namespaces": node.namespaces,
+        "shares_through_proc": proc_link.strip().lower() not in ("n", "no", "0", "off"),
         "has_ports": bool(node.ports),
         "has_active_port": node.has_active_port,
         "other_fabric": node.other_fabric,
@@ -113,7 +122,10 @@ def obstacle(ours: End, theirs: End) -> Optional[Cause]:
         text = "one end has neither UCXX nor UCX-Py"
         return Cause(Kind.NO_BINDING, text, "Load the module of py-ucxx+dask there.")
     if ours.node == theirs.node:
-        return None
+        # It cannot be tried: UCX crashes when a peer that it cannot reach connects to it.
+        is_apart = ours.namespaces != theirs.namespaces
+        needs_proc = ours.shares_through_proc or theirs.shares_through_proc
+        return OTHER_NAMESPACES if is_apart and needs_proc else None
     if ours.requires_encryption or theirs.requires_encryption:
         return Cause(
             Kind.ENCRYPTION,

@@ -173,8 +173,7 @@ def test_a_script_that_never_uses_the_cluster_is_told_so(machine, code):
 def test_the_end_spares_the_shells_own_children_and_a_step_that_is_not_the_jobs(machine):
     (machine.root / "scancel").write_text(f"#!/bin/sh\ntouch {machine.work}/cancelled\n")
     (machine.root / "scancel").chmod(0o755)
-    slurm = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 1, "SLURM_TASK_PID": 1}
-    slurm["SLURM_PROCID"] = 0
+    slurm = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_TASK_PID": 1}
     path = f"{machine.root}:{machine.env()['PATH']}"
     machine.command = ["bash", "-c", 'exec "$@" 2> >(tac)', "bash", *machine.command]
     result = machine.tasks(2, "0", "-c", "", status=1, startup=IMPATIENT, PATH=path, **slurm)
@@ -227,8 +226,8 @@ client = distributed.Client()
 subprocess.run("setsid sleep 200 &", shell=True)
 stuck = client.submit(lambda: ctypes.PyDLL(None).sleep(200) or ctypes.PyDLL(None).sleep(200))
 time.sleep(1)
-print("running", flush=True)
 try:
+    print("running", flush=True)
     time.sleep(200)
 except KeyboardInterrupt:
     sys.exit(0)
@@ -241,7 +240,9 @@ except KeyboardInterrupt:
 def test_a_signal_leaves_nothing_though_a_worker_is_stuck(machine, name):
     number = getattr(signal, name)
     code = STUCK.replace("setsid sleep 200", ":") if name == "SIGKILL" else STUCK
-    command = in_namespace(*machine.command, "--workers=2", "-c", code)
+    # A job goes on ignoring what its parent ignores, and a test run in the background ignores one.
+    command = in_namespace("env", "--default-signal=INT", *machine.command)
+    command += ["--workers=2", "-c", code]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # After SIGKILL, nobody can remove the scratch.
     env = machine.env(TMPDIR=machine.root if name == "SIGKILL" else machine.home)

@@ -65,5 +65,5 @@ def test_where_ucxx_cannot_be_had_it_says_so_and_takes_ucx_py(site, make_install
 def test_ucxx_is_the_default_and_with_dask_ends_with_a_module_load_line(site, make_install):
     mirrors = [site.wheel_mirror, site.sdist_mirror]
     output = make_install("+dask ~rdma", mirrors, site.ucxx_externals).stdout
-    assert "moved between two workers and verified" in output
+    assert "moved between 2 workers and verified" in output
     assert output.splitlines()[-1].startswith(f"  module load py-ucxx/0.52.0-dask-ucx{NEW}-")

@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "ca58a0b599b3a04502bdad1c8e173259044ad53bf5a6ef5734be730baecbaa9f"
+HELPER_DIGEST = "f2463947956566ee33ac467f03538856adedfd9c0f9d306e79f869a9b22dd943"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
