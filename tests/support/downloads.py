@@ -118,6 +118,12 @@ def dask_extras_site():
     return kept(name, install)
 
 
+def dask_mpi_site():
+    name = f"python{python_version(sys.executable)}-dask-mpi"
+    packages = ["dask-mpi==2026.3.0", "mpi4py==4.1.*"]
+    return kept(name, lambda target: pip("install", "--no-deps", "--target", target, *packages))
+
+
 def pyarrow_site():
     name = f"python{python_version(sys.executable)}-pyarrow"
     return kept(name, lambda d: pip("install", "--no-deps", "--target", d, "pyarrow==21.*"))
