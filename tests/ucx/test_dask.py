@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import downloads
 from support.bindings import findings
-from support.commands import after, isolated
+from support.commands import after, isolated, wait_until
 from support.downloads import DASK, NEWER_DASK
 from support.probes import MOCK_CUPY, NEW, mock_gpus
 
@@ -40,10 +40,14 @@ def with_dask(tmp_path, dask_backend):
 
     yield environ
     assert list(scratch.iterdir()) == []
-    for process in Path("/proc").glob("[0-9]*/environ"):
+
+    def is_ours(process):
         # Any process may end meanwhile, or be another user's.
         with contextlib.suppress(OSError):
-            assert f"TMPDIR={scratch}".encode() not in process.read_bytes()
+            return f"TMPDIR={scratch}".encode() in process.read_bytes()
+
+    # Python's tracker of semaphores ends a moment after its parent.
+    wait_until(lambda: not any(map(is_ours, Path("/proc").glob("[0-9]*/environ"))), 5)
 
 
 def failure(built, environ, *arguments):

@@ -190,9 +190,8 @@ def test_what_the_working_directory_shadows_is_raised(binding, tmp_path):
     (tmp_path / "asyncio.py").touch()
     report = binding.report("--no-transfer", cwd=tmp_path, status=1)
     asyncio, ucp = findings(report, "python").splitlines()
-    assert binding.report("--no-transfer", cwd=tmp_path, environ={"PY_UCX_CHECK_FOR_BUILD": 1})[
-        "ok"
-    ]
+    for_build = {"PY_UCX_CHECK_FOR_BUILD": 1}
+    assert binding.report("--no-transfer", cwd=tmp_path, environ=for_build)["ok"]
     assert f"`import ucp` gives {tmp_path}/ucp/__init__.py" in ucp and "asyncio.py" in asyncio
     code = "import ucp; print(ucp.__file__)"
     assert run(sys.executable, "-c", code, env=binding.environ, cwd=tmp_path).stdout.strip() in ucp
@@ -272,8 +271,9 @@ def test_a_useless_default_address_is_raised_with_a_value_that_works(
     request, which, setup, environ, message, cure
 ):
     built = request.getfixturevalue(which)
-    found = findings(built.report("--no-transfer", setup=setup, environ=environ), "address")
-    assert found.startswith("warn") and message in found and found.endswith(f"IFNAME={cure}.")
+    report = built.report("--no-transfer", setup=setup, environ=environ, status=1)
+    found = findings(report, "address")
+    assert found.startswith("fail") and message in found and found.endswith(f"IFNAME={cure}.")
     cured = built.report("--no-transfer", setup=setup, environ={"UCXPY_IFNAME": cure})
     assert findings(cured, "address") == f"ok: get_address() gives 192.0.2.1, of {cure}"
 
