@@ -44,12 +44,16 @@ def test_the_fabric_decides_whether_ucx_is_tried_and_whether_anyone_is_warned(an
     adapter(tmp_path / "up", "mlx5_0", "4: ACTIVE")
     adapter(tmp_path / "up", "irdma0", "4: ACTIVE", "4: RNIC", "ice")
     adapter(tmp_path / "down", "mlx5_0", "1: DOWN")
+    # Many adapters have a second port with no cable.
+    adapter(tmp_path / "half", "mlx5_0", "1: DOWN")
+    adapter(tmp_path / "half", "mlx5_1", "4: ACTIVE")
     adapter(tmp_path / "deferred", "mlx5_0", "5: ACTIVE_DEFER")
     adapter(tmp_path / "efa", "rdmap0", "4: ACTIVE", "7: unspecified", "efa")
     adapter(tmp_path / "iwarp", "cxgb4_0", "4: ACTIVE", "4: RNIC", "cxgb4")
     adapter(tmp_path / "usnic", "usnic_0", "4: ACTIVE", "6: usNIC UDP", "enic")
     expected = {
         "up up": None,
+        "half up": None,
         "up down": "fault: the RDMA ports of one node are down",
         "deferred up": "fault: the RDMA ports of one node are down",
         "down down": "the nodes' RDMA ports are down",
