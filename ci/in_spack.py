@@ -1,6 +1,6 @@
-"""What ci/matrix.py asks of Spack's own modules. Run by `spack python`, so on Python 3.6.
+"""Answers ci/matrix.py from Spack's own modules. `spack python` runs it, even on Python 3.6.
 
-Usage: in_spack.py cells MATRIX matrix|releases OUTPUT [SPEC...]
+Usage: in_spack.py cells MATRIX matrix|releases OUTPUT SHARD SHARDS [SPEC...]
        in_spack.py checksums|python_cap
 """
 
@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import tempfile
-from typing import Any, Iterator, Tuple
+from typing import Any, Dict, Iterator, Tuple
 
 import spack.environment
 import spack.error
@@ -19,9 +19,23 @@ import spack.util.spack_yaml
 from spack.spec import Spec
 
 BINDINGS = ("py-ucx-py", "py-ucxx")
+# The releases that a Spack cannot solve, and what it lacks for them. UCXX's numbers go on from
+# UCX-Py's.
+OUT_OF_REACH = {(0, 23): ("@0.42:", "nvidia-ml-py 12"), (1, 0): ("@0.52:", "UCX 1.19")}
 
 
-def cells(matrix: str, source: str, output: str, *selectors: str) -> None:
+def _describe(spec: Spec) -> Dict[str, str]:
+    """Returns the arguments of the spec's `stages.Cell`."""
+    releases, lacking = OUT_OF_REACH.get(spack.spack_version_info[:2], ("@:", ""))
+    return {
+        "spec": str(spec),
+        "package": spec.name,
+        "lacking": lacking if spec.satisfies(releases) else "",
+    }
+
+
+def cells(matrix: str, source: str, output: str, shard: str, shards: str, *selectors: str) -> None:
+    """Writes the cells that were asked for, and the matrix's other settings, as JSON."""
     with open(matrix, encoding="utf-8") as file:
         manifest = spack.util.spack_yaml.load(file)["spack"]
     lists = {key: manifest.pop(key, []) for key in ("definitions", "specs")}
@@ -38,16 +52,14 @@ def cells(matrix: str, source: str, output: str, *selectors: str) -> None:
         if not any(spec.satisfies(selector) for spec in specs):
             sys.exit(f"No cell satisfies `{selector}`. `ci/matrix.py list` shows them.")
     chosen = [spec for spec in specs if not wanted or any(map(spec.satisfies, wanted))]
+    releases = sorted({spec.versions for spec in chosen})[int(shard) - 1 :: int(shards)]
+    described = {str(spec): _describe(spec) for spec in chosen if spec.versions in releases}
     with open(output, "w") as file:
-        answer = {
-            "cells": list(dict.fromkeys(map(str, chosen))),
-            "settings": manifest,
-        }
-        json.dump(answer, file)
+        json.dump({"cells": list(described.values()), "settings": manifest}, file)
 
 
 def downloads() -> Iterator[Tuple[str, Any]]:
-    """Each source and each resource of this repository, with its fetcher."""
+    """Yields each source and each resource of this repository, with its fetcher."""
     for name in spack.repo.PATH.get_repo("ucxpy").all_package_names():
         recipe = spack.repo.PATH.get_pkg_class(name)
         for version in recipe.versions if recipe.has_code else ():
@@ -58,7 +70,7 @@ def downloads() -> Iterator[Tuple[str, Any]]:
 
 
 def checksums() -> None:
-    """From the published addresses. `spack checksum --verify` passes over a missing archive."""
+    """Verifies every download, since `spack checksum --verify` passes over a missing one."""
     failures = []
     for title, fetcher in downloads():
         try:
@@ -73,7 +85,7 @@ def checksums() -> None:
 
 
 def python_cap() -> None:
-    """The matrix asks for the newest Python that the recipe allows, and so misses a newer one."""
+    """Fails if Spack has a Python above the recipe's cap, which no cell would ever ask for."""
     recipe, python = map(spack.repo.PATH.get_pkg_class, (BINDINGS[0], "python"))
     newest = max(version for version in python.versions if not version.isdevelop())
     release = Spec(f"{BINDINGS[0]}@={max(recipe.versions)}")

@@ -9,12 +9,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import List, Sequence, Tuple
+from typing import Dict, List, Sequence, Tuple
 
 import results
 from find_spack import WrongRoot, find_spack
 from results import FAILED, PASSED, SKIPPED, Result
-from stages import CHECKOUT, IN_SPACK, Cell, Site, cache_mirror, release_of
+from stages import CHECKOUT, IN_SPACK, Cell, Site, cache_mirror
 
 REPOSITORY_STAGES = ("audit", "checksums")
 # Each stage of a cell, with those that must pass before it.
@@ -95,17 +95,17 @@ def required_spack() -> str:
     return command
 
 
-def read_matrix(options: argparse.Namespace) -> Tuple[Site, str, List[str]]:
-    """The cells' site, Spack's version, and the specs of the cells that were asked for."""
+def read_matrix(options: argparse.Namespace) -> Tuple[Site, List[Dict[str, str]]]:
+    """Returns the cells' site, and the arguments of each cell that was asked for."""
     spack = required_spack()
     version = subprocess.run([spack, "--version"], stdout=subprocess.PIPE, text=True).stdout
     environ = {name: value for name, value in os.environ.items() if name != "SPACK_ENV"}
-    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    site = Site(spack, numbers, options.work_dir, {}, options.push, environ)
-    environment = Cell(site, "").directory
+    site = Site(spack, version.strip(), options.work_dir, {}, options.push, environ)
+    environment = Cell(site).directory
     output = environment / "cells.json"
     script = [IN_SPACK, "cells", options.matrix, "releases" if options.all_releases else "matrix"]
-    command = [spack, "--env-dir", environment, "python", *script, output, *options.cell]
+    script += [output, *map(str, options.shard), *options.cell]
+    command = [spack, "--env-dir", environment, "python", *script]
     if subprocess.run(command, env=environ).returncode:
         sys.exit(f"Cannot take cells from {options.matrix}, as shown above.")
     answer = json.loads(output.read_text())
@@ -121,13 +121,10 @@ def read_matrix(options: argparse.Namespace) -> Tuple[Site, str, List[str]]:
         # A registry takes names in lower case only, and GitHub's owners have capitals.
         url = url.lower() if url.startswith("oci") else url
         settings.setdefault("mirrors", {})["cache"] = cache_mirror(url, environ)
-    part, parts = options.shard
-    releases = sorted({tuple(release_of(spec)) for spec in answer["cells"]})[part - 1 :: parts]
-    specs = [spec for spec in answer["cells"] if tuple(release_of(spec)) in releases]
-    return site._replace(settings=settings), version.strip(), specs
+    return site._replace(settings=settings), answer["cells"]
 
 
-def run(site: Site, specs: Sequence[str], stages: Sequence[str], done: List[Result]) -> None:
+def run(site: Site, cells: Sequence[Cell], stages: Sequence[str], done: List[Result]) -> None:
     def run_stage(cell: Cell, stage: str) -> None:
         passed = {r.stage for r in done if r.cell == cell.spec and r.outcome == PASSED}
         unmet = [earlier for earlier in CELL_STAGES.get(stage, ()) if earlier not in passed]
@@ -141,8 +138,7 @@ def run(site: Site, specs: Sequence[str], stages: Sequence[str], done: List[Resu
 
     for stage in stages:
         if stage in REPOSITORY_STAGES:
-            run_stage(Cell(site, ""), stage)
-    cells = [Cell(site, spec) for spec in specs]
+            run_stage(Cell(site), stage)
     if "solve" in stages:
         # The first alone, since it fills caches that the others read.
         for batch in (cells[:1], cells[1:]):
@@ -168,7 +164,8 @@ def main() -> None:
     if options.stages != ["list"]:
         # A run that stops early must not leave an earlier one's results.
         junit.unlink(missing_ok=True)
-    site, version, specs = read_matrix(options)
+    site, cells = read_matrix(options)
+    specs = [cell["spec"] for cell in cells]
     if not specs:
         sys.exit(f"There is no cell to run. Look at {options.matrix}, and at --shard.")
     if options.stages == ["list"]:
@@ -180,7 +177,7 @@ def main() -> None:
     stages = [stage for stage in STAGES if stage in asked or stage in needed]
     done: List[Result] = []
     try:
-        run(site, specs, stages, done)
+        run(site, [Cell(site, **cell) for cell in cells], stages, done)
     except KeyboardInterrupt:
         done.append(Result("", "interrupted", FAILED, "Run it again to go on.", 0, {}))
     done.sort(key=lambda result: ["", *specs].index(result.cell))
@@ -188,9 +185,9 @@ def main() -> None:
     if all(result.outcome != FAILED for result in done) and not proves_something(done, asked):
         print("Everything that was asked for was skipped, which proves nothing.")
         done.append(Result("", "coverage", FAILED, "Everything was skipped.", 0, {}))
-    results.write_junit(done, f"Spack {version}", junit)
+    results.write_junit(done, f"Spack {site.version}", junit)
     failures = sum(result.outcome == FAILED for result in done)
-    print(f"\n{results.table(done, stages)}\n\n{failures} failed, on Spack {version}: {junit}")
+    print(f"\n{results.table(done, stages)}\n\n{failures} failed, on Spack {site.version}: {junit}")
     sys.exit(1 if failures else 0)
 
 

@@ -8,17 +8,12 @@ import shlex
 import subprocess
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple, TypedDict
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, TypedDict
 
 from results import FAILED, PASSED, SKIPPED, Result
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 IN_SPACK = str(CHECKOUT / "ci/in_spack.py")
-# The first release that a Spack cannot solve, and what it lacks for that.
-OUT_OF_REACH: Dict[Tuple[int, ...], Tuple[List[int], str]] = {
-    (0, 23): ([0, 42], "nvidia-ml-py 12"),
-    (1, 0): ([0, 52], "UCX 1.19"),
-}
 MODULE_SYSTEMS = ("/usr/share/lmod/lmod", "/usr/share/modules", "/usr/share/Modules")
 LOG_LINES_KEPT = 30
 
@@ -45,7 +40,8 @@ class Site(NamedTuple):
     """What the cells of a run share."""
 
     spack: str
-    version: Tuple[int, ...]
+    # As `spack --version` prints it.
+    version: str
     work_dir: Path
     settings: Settings
     push: bool
@@ -53,7 +49,7 @@ class Site(NamedTuple):
 
     @property
     def is_spack_0(self) -> bool:
-        return self.version < (1, 0)
+        return self.version.startswith("0.")
 
 
 def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, object]:
@@ -65,10 +61,11 @@ def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, object]:
 
 
 class Cell:
-    """With an empty spec, the repository as a whole."""
+    """One spec of the matrix. With an empty spec, it stands for the repository as a whole."""
 
-    def __init__(self, site: Site, spec: str) -> None:
-        self.site, self.spec, self.package = site, spec, package_of(spec)
+    def __init__(self, site: Site, spec: str = "", package: str = "", lacking: str = "") -> None:
+        """`lacking` names what this Spack would need to solve the spec, if anything."""
+        self.site, self.spec, self.package, self._lacking = site, spec, package, lacking
         name = re.sub(r"[^\w.]+", "-", spec.partition("@")[2] or "repository")[:12]
         digest = hashlib.sha256(spec.encode()).hexdigest()[:8]
         self.directory = site.work_dir / "cells" / f"{name}-{digest}"
@@ -128,9 +125,8 @@ class Cell:
         self.spack("python", IN_SPACK, "checksums")
 
     def solve(self) -> Facts:
-        first, lacking = OUT_OF_REACH.get(self.site.version[:2], (None, ""))
-        if first and release_of(self.spec) >= first:
-            raise StageSkipped(f"This Spack has no {lacking}")
+        if self._lacking:
+            raise StageSkipped(f"This Spack has no {self._lacking}")
         self.spack("concretize", "--force")
         nodes = json.loads((self.directory / "spack.lock").read_text())["concrete_specs"]
         (root,) = (node for node in nodes.values() if node["name"] == self.package)
@@ -189,13 +185,3 @@ class Cell:
             # Output that is not as expected fails its own cell, and no other.
             outcome, message, facts = FAILED, f"See {self._log}\n{error!r}", {}
         return Result(self.spec, stage, outcome, message, time.monotonic() - started, facts)
-
-
-def package_of(spec: str) -> str:
-    return "py-ucxx" if re.match(r"(\w+\.)?py-ucxx\b", spec) else "py-ucx-py"
-
-
-def release_of(spec: str) -> List[int]:
-    """UCXX's numbers go on from UCX-Py's."""
-    match = re.match(r"[^^]*?@=?([\d.]+)", spec)
-    return [int(number) for number in re.findall(r"\d+", match.group(1))] if match else []
