@@ -1,7 +1,4 @@
-"""CuPy arrays of 64 MiB between two Dask workers: tls+ucx:// beside tcp://, in turns.
-
-It needs a real GPU. Run it in a Python that has CuPy, the binding and ucx_dask.
-"""
+"""Times CuPy arrays of 64 MiB between two Dask workers, on tls+ucx:// and tcp:// in turns."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""Two Dask workers and their client: tls+ucx:// beside tcp://, in interleaved rounds."""
+"""Times two Dask workers and their client on tls+ucx:// and tcp://, in interleaved rounds."""
 
 import argparse
 import json
@@ -46,7 +46,7 @@ def moved(client: Any, arrays: List[Any], receivers: List[str], size: int) -> fl
 
 
 def exchange(client: Any, count: int, size: int) -> float:
-    """`count` arrays go each way."""
+    """Returns the time in which `count` arrays go each way between the two workers."""
     pair = list(client.nthreads())
     return moved(client, made(client, pair * count, size), pair[::-1] * count, size)
 
@@ -68,7 +68,7 @@ def small_tasks(client: Any) -> float:
 
 
 def rechunk(client: Any) -> float:
-    """1 GiB, from 16 bands of rows to 16 of columns."""
+    """Times a rechunk of 1 GiB, from 16 bands of rows to 16 of columns."""
     import dask.array
     import distributed
 
@@ -78,7 +78,7 @@ def rechunk(client: Any) -> float:
 
 
 def keep_busy(holds_gil: bool) -> None:
-    """A task that runs until the worker's `is_busy` is unset."""
+    """Runs as a task until the worker's `is_busy` is unset."""
     import distributed
 
     worker: Any = distributed.get_worker()
@@ -106,7 +106,7 @@ def idle_cores() -> float:
     import psutil
 
     def used() -> float:
-        """By the scheduler's own count, since that of `cpu_times` is only sampled."""
+        """Returns the CPU seconds as the kernel counts them. `cpu_times` is only sampled."""
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         threads = [file for p in processes for file in Path(f"/proc/{p.pid}").glob("task/*")]
         return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
@@ -161,7 +161,7 @@ def between_nodes(client: Any) -> Figures:
 
 
 def on_tables(client: Any) -> Figures:
-    """Two tables of 256 MiB, in 8 partitions each."""
+    """Times the work on two tables of 256 MiB, in 8 partitions each."""
     import dask.array
     import dask.dataframe
     import distributed
@@ -218,7 +218,7 @@ def in_own_cluster(protocol: str, part: str, directory: Path) -> Figures:
 
 
 def plot(ratios: Dict[str, Dict[str, List[float]]], file: Path) -> None:
-    """`ratios` has each round's, by work and protocol."""
+    """Draws `ratios`, which has the ratio of each round, by work and protocol."""
     from matplotlib.figure import Figure
 
     works = [work for work in ratios if work.endswith(", s")]

@@ -1,4 +1,4 @@
-"""What tls+ucx:// costs a worker as its peers on one node grow from 1 to 15, beside tcp://."""
+"""Measures what a worker pays as its peers on one node grow from 1 to 15, beside tcp://."""
 
 import json
 import shutil
@@ -33,7 +33,7 @@ def usage() -> Dict[str, float]:
 
 
 def measure(protocol: str, count: int) -> Dict[str, float]:
-    """Each figure is for one worker. They take turns, so that two cores suffice."""
+    """Returns the figures of one worker. The workers take turns, so that two cores suffice."""
     import distributed
 
     options = {"n_workers": count, "threads_per_worker": 1, "dashboard_address": None}

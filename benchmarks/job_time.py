@@ -1,4 +1,4 @@
-"""The time that `ucx-dask run` takes to start and end, beside LocalCluster's."""
+"""Times the start and the end of `ucx-dask run`, beside those of a LocalCluster."""
 
 import statistics
 import sys

@@ -153,7 +153,7 @@ def run(site: Site, cells: Sequence[Cell], stages: Sequence[str], done: List[Res
 
 
 def proves_something(done: Sequence[Result], asked: Sequence[str]) -> bool:
-    """An audit that passes does not make up for cells that were all skipped."""
+    """Returns whether a stage that counts has passed. An audit does not stand in for cells."""
     decisive = [stage for stage in asked if stage in CELL_STAGES] or asked
     return any(result.outcome == PASSED and result.stage in decisive for result in done)
 
@@ -187,7 +187,9 @@ def main() -> None:
         done.append(Result("", "coverage", FAILED, "Everything was skipped.", 0, {}))
     results.write_junit(done, f"Spack {site.version}", junit)
     failures = sum(result.outcome == FAILED for result in done)
-    print(f"\n{results.table(done, stages)}\n\n{failures} failed, on Spack {site.version}: {junit}")
+    print(
+        f"\n{results.table(done, stages)}\n\n{failures} failed, on Spack {site.version}: {junit}"
+    )
     sys.exit(1 if failures else 0)
 
 

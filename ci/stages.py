@@ -1,4 +1,4 @@
-"""The stages of the matrix. Each cell has a Spack environment of its own, and so fails alone."""
+"""Runs the stages of the matrix. Each cell has its own Spack environment, and so fails alone."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ class StageSkipped(Exception):
 
 
 class Settings(TypedDict, total=False):
-    """The sections of the matrix's spack.yaml that a cell adds to. It inherits the others."""
+    """A cell adds to these sections of the matrix's spack.yaml, and inherits the others."""
 
     include: List[object]
     concretizer: Dict[str, object]
@@ -37,7 +37,7 @@ class Settings(TypedDict, total=False):
 
 
 class Site(NamedTuple):
-    """What the cells of a run share."""
+    """The cells of a run share this Spack and these settings."""
 
     spack: str
     # As `spack --version` prints it.
@@ -61,7 +61,7 @@ def cache_mirror(url: str, environ: Mapping[str, str]) -> Dict[str, object]:
 
 
 class Cell:
-    """One spec of the matrix. With an empty spec, it stands for the repository as a whole."""
+    """A cell is one spec of the matrix, or with no spec the repository as a whole."""
 
     def __init__(self, site: Site, spec: str = "", package: str = "", lacking: str = "") -> None:
         """`lacking` names what this Spack would need to solve the spec, if anything."""

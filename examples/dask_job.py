@@ -11,7 +11,7 @@ SIDE = 2000
 
 
 def symmetric(numbers: Any) -> Any:
-    """The transpose moves most of the array between the workers."""
+    """Adds the transpose, which moves most of the array between the workers."""
     return numbers + numbers.T
 
 

@@ -1,4 +1,4 @@
-"""All that differs between UCX-Py and UCXX. No other module tests a binding's name."""
+"""Holds all that differs between UCX-Py and UCXX. No other module tests a binding's name."""
 
 from typing import Dict, NamedTuple, Optional, Tuple
 
@@ -34,7 +34,7 @@ class Binding(NamedTuple):
     hwloc_modules: Tuple[str, ...]
     # Without Endpoint.ucx_info(), UCX is asked about the handle Endpoint.ucp_endpoint.
     has_ucx_info: bool
-    # Other than the default, the cheapest first.
+    # These are the modes other than the default, the cheapest first.
     progress_modes: Tuple[ProgressMode, ...]
     # The variable, if any, under which it does not ask UCX to wake it.
     no_wakeup: Optional[str]
@@ -48,7 +48,7 @@ class Binding(NamedTuple):
     oldest_beside_wheel: Optional[str]
     # The module behind Dask's own ucx://.
     dask_backend: str
-    # Those that may lead to that module, the preferred one first.
+    # These schemes may lead to that module. The preferred one comes first.
     dask_protocols: Tuple[str, ...]
 
     def was_too_slow(self, error: str) -> bool:
@@ -94,5 +94,5 @@ UCXX = Binding(
     dask_backend="distributed_ucxx.ucxx",
     dask_protocols=("ucx", "ucxx"),
 )
-# In the order of preference.
+# The preferred binding comes first.
 BINDINGS = {binding.module: binding for binding in (UCXX, UCX_PY)}

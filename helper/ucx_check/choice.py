@@ -1,4 +1,4 @@
-"""Which binding is used. The check and tls+ucx:// both follow this one rule.
+"""Chooses the binding to use. The check and tls+ucx:// both follow this one rule.
 
 One that the user has named comes first. Next comes the one whose module is loaded, and then UCXX.
 """
@@ -32,7 +32,7 @@ def search_path(environ: Mapping[str, str]) -> List[str]:
 
 
 def in_order(modules: Iterable[str], environ: Mapping[str, str]) -> List[str]:
-    """Puts what a module has brought, as its build record shows, ahead of the rest."""
+    """Sorts the bindings, so that one with a build record on the path comes first."""
     return sorted(modules, key=lambda name: not record_file(BINDINGS[name], search_path(environ)))
 
 

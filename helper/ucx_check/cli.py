@@ -1,4 +1,4 @@
-"""The ucx-py-check command. To start quickly, it imports late what only some runs need."""
+"""Runs the ucx-py-check command. To start quickly, it imports late what only some runs need."""
 
 import errno
 import functools
@@ -19,7 +19,7 @@ from .node.gather import Request
 from .options import Options, parse
 from .worker.process import Interrupted
 
-# For Python's start and end, which the timeout includes.
+# This much is kept back for Python's start and end, which the timeout includes.
 OVERHEAD_SHARE, LONGEST_OVERHEAD = 0.05, 0.5
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 REMEDIES: Dict[Optional[int], str] = {
@@ -33,7 +33,7 @@ def _print(text: str) -> None:
     try:
         print(text, flush=True)
     except OSError as error:
-        # Or Python would try again at its exit, and complain.
+        # Python would otherwise try again at its exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         # A reader such as head may have had enough. The exit status then still holds.
         if not isinstance(error, BrokenPipeError):
@@ -87,7 +87,7 @@ def _sequel(options: Options) -> Optional[run.Sequel]:
 
 
 def _solitude(options: Options, environ: Mapping[str, str]) -> Optional[Solitude]:
-    """For a task that is alone, though nobody asked for that."""
+    """Returns the signs that more nodes were meant to be checked, or None if there are none."""
     if sign := launchers.sign_of_unknown_launcher(environ):
         return Solitude(launcher_sign=sign)
     if options.scheduler:
@@ -141,7 +141,7 @@ def _stopped_by(error: Exception) -> Finding:
 def _run(options: Options, started: float) -> bool:
     deadline = started + options.timeout - min(LONGEST_OVERHEAD, options.timeout * OVERHEAD_SHARE)
     for number in ENDING_SIGNALS:
-        # As under nohup.
+        # A signal that is ignored, as under nohup, stays ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
     try:

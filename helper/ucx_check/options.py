@@ -1,4 +1,4 @@
-"""The command line of ucx-py-check."""
+"""Parses the command line of ucx-py-check."""
 
 import argparse
 import os
@@ -213,7 +213,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _vet_plot(parser: argparse.ArgumentParser, plot: Path) -> None:
-    """Whatever would spoil the plot is refused now, and not after a minute."""
+    """Refuses a plot that cannot be written, before the benchmark has taken its minute."""
     from .bench import output
 
     try:
@@ -227,7 +227,7 @@ def _vet_plot(parser: argparse.ArgumentParser, plot: Path) -> None:
 
 
 def _with_units_joined(words: Sequence[str]) -> List[str]:
-    """The shell splits a rate such as 10 GB/s, unless it is quoted."""
+    """Rejoins a rate such as 10 GB/s, which the shell splits unless it is quoted."""
     joined: List[str] = []
     for word in words:
         if joined and joined[-1][-1:].isdigit() and re.fullmatch(rates.UNIT, word, re.IGNORECASE):

@@ -1,4 +1,4 @@
-"""The facts and their findings, as JSON and as text. It is made last, and never read back."""
+"""Writes the facts and their findings as JSON or as text. Nothing reads the report back."""
 
 from dataclasses import asdict
 from typing import Any, Dict, List, Optional, Sequence
@@ -77,7 +77,7 @@ def _of_task(facts: RunFacts, rank: int, findings: Sequence[Finding]) -> Documen
 
 
 def document(facts: RunFacts, verdict: Verdict, command: Optional[str]) -> Document:
-    """The keys of --json. Those that do not cover the run are the first task's."""
+    """Returns the output of --json. The keys that describe one node describe the first."""
     tasks = [_of_task(facts, rank, findings) for rank, findings in enumerate(verdict.of_tasks)]
     first = next((own for own, task in zip(tasks, facts.tasks) if task.node), tasks[0])
     survey = facts.survey or Survey()

@@ -1,4 +1,4 @@
-"""tls+ucx://, a protocol for Dask: its own TLS, with large frames sent through UCX.
+"""This is tls+ucx://, a protocol for Dask: its own TLS, with large frames sent through UCX.
 
 Dask finds it by its entry point. This module imports nothing, so that any client can name it.
 """

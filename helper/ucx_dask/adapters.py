@@ -1,4 +1,4 @@
-"""The low layer of each binding, behind one interface.
+"""Puts the low layer of each binding behind one interface.
 
 Each adapter has a UCX context of its own, so that a user's `ucxx.init()` is left alone.
 """
@@ -26,7 +26,7 @@ loading = threading.Lock()
 
 
 class Request(abc.ABC):
-    """UCX may use its buffer until it has ended, even after it was cancelled."""
+    """This is one send or receive. UCX may use its buffer until it ends, even if cancelled."""
 
     @abc.abstractmethod
     def has_ended(self) -> bool:
@@ -38,7 +38,7 @@ class Request(abc.ABC):
 
 
 class Adapter(abc.ABC):
-    """Only the driver's thread calls its methods."""
+    """An adapter owns a UCX context and worker. Only the driver's thread calls its methods."""
 
     binding: str
     low_layer: str
@@ -72,7 +72,7 @@ class Adapter(abc.ABC):
         return bool(devices and devices & set(libucp.gpu_memory_domains(self._context.handle)))
 
     def transports_of(self, endpoint: Any) -> Optional[List[str]]:
-        """Returns those that carry a large frame, or None if UCX does not tell."""
+        """Returns the transports that carry a large frame, or None if UCX does not tell."""
         from ucx_check.facts import transports
 
         return transports.used(self._endpoint_text(endpoint), [TYPICAL_FRAME], None)
@@ -97,15 +97,15 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def send(self, endpoint: Any, buffer: Any, tag: int) -> Request:
-        """Starts to send."""
+        """Starts to send the buffer under the tag."""
 
     @abc.abstractmethod
     def receive(self, endpoint: Any, buffer: Any, tag: int) -> Request:
-        """Starts to receive."""
+        """Starts to receive the message of that tag into the buffer."""
 
     @abc.abstractmethod
     def close(self, endpoint: Any, unfinished: Sequence[Any]) -> bool:
-        """Never waits for the peer. It returns False if it must be called again later."""
+        """Closes the endpoint, and never waits for the peer. False means to call it again."""
 
 
 class _UcxxRequest(Request):

@@ -1,4 +1,4 @@
-"""What Dask loads for the scheme tls+ucx. Loading it changes nothing else in the process."""
+"""Dask loads this for the scheme tls+ucx. Loading it changes nothing else in the process."""
 
 from typing import Any
 

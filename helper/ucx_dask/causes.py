@@ -1,11 +1,11 @@
-"""Why large frames take TLS in place of UCX, or GPU memory goes through the host."""
+"""Names the causes for which large frames take TLS, or GPU memory goes through the host."""
 
 import enum
 from typing import NamedTuple
 
 
 class Kind(str, enum.Enum):
-    """The values are public, in `ucx_dask.status`."""
+    """Each cause is of one kind. The values are public, in `ucx_dask.status`."""
 
     # TLS is the best that these two ends have, and nobody is warned.
     SMALL_FRAMES = "small-frames"
@@ -35,7 +35,7 @@ RUN_THE_CHECK = "Run `ucx-py-check dask` on those nodes. The workers' logs name 
 
 
 class Cause(NamedTuple):
-    """It names no peer, so that a client shows the same words of many workers only once."""
+    """A cause names no peer, so that a client shows the same warning of many workers once."""
 
     kind: Kind
     text: str
@@ -47,7 +47,7 @@ class Cause(NamedTuple):
 
     @classmethod
     def decode(cls, fields: "tuple[str, ...]") -> "Cause":
-        """Rebuilds one that has come from a peer as a plain tuple."""
+        """Rebuilds a cause that has come from a peer as a plain tuple."""
         return cls(Kind(fields[0]), *fields[1:])
 
     def encode(self) -> "tuple[str, ...]":

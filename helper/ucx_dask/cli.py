@@ -1,4 +1,4 @@
-"""The ucx-dask command. It imports Dask late, so that a task is seen to arrive at once."""
+"""Runs the ucx-dask command. It imports Dask late, so that a task is seen to arrive at once."""
 
 import argparse
 import importlib
@@ -122,7 +122,10 @@ def parse(argv: Sequence[str]) -> Options:
 
 
 def _enter_virtual_environment(argv: Sequence[str]) -> None:
-    """Starts again in the active one, whose packages a module's PYTHONPATH would outrank."""
+    """Starts again in the active virtual environment, with its packages first on the path.
+
+    A module's PYTHONPATH would otherwise outrank them.
+    """
     venv = os.environ.get("VIRTUAL_ENV")
     if not venv or os.path.realpath(venv) == os.path.realpath(sys.prefix):
         return

@@ -1,4 +1,4 @@
-"""Dask's TLS comm, which sends large frames through its peer's lane.
+"""Extends Dask's TLS comm, so that it sends large frames through the lane to its peer.
 
 The stream always has Dask's framing, and a message with only small frames is Dask's own. A message
 with large frames becomes a series of records, each a small message of Dask's:
@@ -68,7 +68,7 @@ class State(enum.Enum):
 
 
 def _on_stream_closed(reference: "weakref.ref[Comm]", release: Callable[[], None]) -> None:
-    """Dask also closes the stream of a comm that the garbage collector has taken."""
+    """Ends the comm of a closed stream, or only its hold if it has been collected already."""
     if comm := reference():
         comm.abort()
     release()
@@ -84,7 +84,7 @@ class Comm(TLS):
         is_control: bool = False,
         dial: Optional[Callable[[], Awaitable[Any]]] = None,
     ) -> None:
-        """`dial` opens a control connection to the same peer. An accepted comm has none."""
+        """Wraps a stream. `dial` opens a control connection, and an accepted comm has none."""
         super().__init__(*arguments)
         self.state, self.is_control = State.HANDSHAKE, is_control
         self.peer: Optional[Peer] = None
@@ -111,7 +111,7 @@ class Comm(TLS):
     def handshake_configuration(  # type: ignore[override]
         self, local: Dict[str, Any], remote: Dict[str, Any]
     ) -> Dict[str, Any]:
-        """Dask calls this once both ends have spoken."""
+        """Finds the peer and leaves the handshake. Dask calls this once both ends have spoken."""
         self._ensure_open()
         if HANDSHAKE_KEY in remote:
             theirs = End(*map(remote[HANDSHAKE_KEY].get, End._fields))

@@ -1,4 +1,4 @@
-"""The settings of ucx-dask in Dask's configuration. The reference lists them."""
+"""Reads the settings of ucx-dask from Dask's configuration. The reference lists them."""
 
 from typing import Optional
 

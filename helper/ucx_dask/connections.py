@@ -25,7 +25,7 @@ from .comm import Comm
 logger = logging.getLogger("distributed.comm.ucx_dask")
 
 PREFIX = "tls+ucx://"
-# Any that is not this node's. Nothing is sent to it.
+# Any address that is not this node's would do, since nothing is sent to it.
 OUTSIDE_ADDRESS = "198.51.100.1"
 SECONDS_TO_READ_A_REFUSAL = 5.0
 # What a caller answers to a certificate that is not its own.
@@ -33,7 +33,7 @@ OTHER_KEY = ("TLSV1_ALERT_UNKNOWN_CA", "TLSV1_ALERT_DECRYPT_ERROR")
 
 
 def _context(arguments: Dict[str, Any], server: bool) -> ssl.SSLContext:
-    """A user's own Security wins over the key. It reads files, and so belongs in a thread."""
+    """Returns the context of the user's Security, or else the key's. It belongs in a thread."""
     node.this_node()
     own: Optional[ssl.SSLContext] = arguments.get("ssl_context")
     return own or keys.context(keys.path(), server)
@@ -46,7 +46,10 @@ def _is_refused_certificate(error: Optional[BaseException]) -> bool:
 
 
 def public_address() -> str:
-    """With no default route, Dask would take what the node's name resolves to, even 127.0.1.1."""
+    """Returns an address that other nodes can reach.
+
+    With no default route, Dask would take what the node's name resolves to, even 127.0.1.1.
+    """
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         if probe.connect_ex((OUTSIDE_ADDRESS, 1)) == 0:
             return str(probe.getsockname()[0])
@@ -178,14 +181,14 @@ class Listener(dask_internals.PeekingListener):
             if getattr(cause, "reason", None) in OTHER_KEY and not self._arguments.get(
                 "ssl_context"
             ):
-                # Not a log line, since dask-jobqueue hides those of its scheduler.
+                # It is a warning, since dask-jobqueue hides the log lines of its scheduler.
                 warnings.warn(keys.caller_has_another(), RuntimeWarning, stacklevel=1)
             if stream.socket:
                 stream.close()
             return None
 
     async def _route(self, comm: Comm) -> None:
-        """A lane's control connection is ours, and Dask's server never sees it."""
+        """Gives a comm to Dask's server, unless it is the control connection of a lane."""
         if not comm.is_control:
             await self._handler(comm)
         elif comm.peer:

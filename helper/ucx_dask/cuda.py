@@ -1,4 +1,4 @@
-"""The few calls of NVIDIA's driver that moving GPU memory needs, whichever library owns it.
+"""Wraps the few calls of NVIDIA's driver that move GPU memory, whichever library owns it.
 
 Any of them may wait for the GPU, so none belongs in the event loop.
 """
@@ -15,7 +15,7 @@ OWN_DEVICE = 0
 # The libraries whose memory can be received. With neither, a worker has no use for a GPU.
 LIBRARIES = ("cupy", "rmm")
 
-# The driver's constants.
+# These are constants of the driver's API.
 LEGACY_STREAM, NON_BLOCKING, DISABLE_TIMING, LAZY_PEER_ACCESS = 1, 1, 2, 1
 IS_MANAGED, DEVICE_ORDINAL, IS_IPC_CAPABLE = 8, 9, 10
 
@@ -72,7 +72,7 @@ def _on_device(ordinal: int) -> Iterator[None]:
 
 
 class DeviceMemory(NamedTuple):
-    """Contiguous bytes on a GPU, in the form that the bindings take."""
+    """These are contiguous bytes on a GPU, in the form that the bindings take."""
 
     pointer: int
     nbytes: int
@@ -133,7 +133,7 @@ def can_open(ipc_handle: bytes) -> bool:
 
 
 class Trial:
-    """GPU memory with known content, and room for the same from a peer."""
+    """The probe of a lane sends this GPU memory, and receives the same content beside it."""
 
     # Blocks are used again, because freeing one would wait for the whole device.
     _spare_blocks: List[int] = []

@@ -1,4 +1,4 @@
-"""All that this protocol takes from Dask beyond its public interface.
+"""Holds all that this protocol takes from Dask beyond its public interface.
 
 The tests run it on the oldest Dask that we allow, and on the newest.
 """
@@ -25,7 +25,7 @@ def write_frames(stream: IOStream, frames: Sequence[Any]) -> None:
 
 
 class PeekingListener(tcp.TLSListener):
-    """Dask's TLS listener, with a look at each connection before TLS starts on it."""
+    """This is Dask's TLS listener, with a look at each connection before TLS starts on it."""
 
     @abc.abstractmethod
     async def start_tls(self, stream: IOStream, address: str) -> Optional[IOStream]:

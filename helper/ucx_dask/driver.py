@@ -45,7 +45,7 @@ class Endpoint:
 
 
 class Transfer:
-    """The buffers of one message, each under its own tag. It holds them until UCX is done."""
+    """A transfer holds the buffers of one message, each under its tag, until UCX is done."""
 
     def __init__(
         self,
@@ -79,12 +79,12 @@ def _settle(future: "asyncio.Future[Any]", result: Any, error: Optional[Exceptio
 
 
 class Driver:
-    """Its public methods are for the event loop."""
+    """The driver owns UCX's thread. The event loop calls its public methods."""
 
     adapter: Adapter
 
     def __init__(self, start: Callable[[], Adapter], pinning: limits.Pinning) -> None:
-        """`start` runs in the thread, and `started` gets its error."""
+        """Starts the thread, which calls `start`. The future `started` gets the outcome."""
         if _exiting.is_set():
             raise NoLane(causes.LANE_CLOSED)
         self._loop, self._pinning = asyncio.get_running_loop(), pinning
@@ -130,7 +130,10 @@ class Driver:
         return future
 
     def connect(self, peer: str, address: bytes, number: int) -> "asyncio.Future[Endpoint]":
-        """UCX pairs endpoints by their numbers, so an end that has made fewer catches up."""
+        """Makes an endpoint to the peer, whose number is at least `number`.
+
+        UCX pairs endpoints by their numbers, so an end that has made fewer catches up.
+        """
 
         def in_thread() -> Endpoint:
             while True:
@@ -199,9 +202,10 @@ class Driver:
                 mmap.mmap(-1, mmap.PAGESIZE).close()
 
     def _post(self) -> None:
-        """Memory is pinned while it moves. Each transfer gets one buffer beyond that limit.
+        """Hands waiting buffers to UCX, up to the bound on the memory that they pin.
 
-        Without that one, the frames of a late reader could hold up those of every other comm.
+        Each transfer gets one buffer beyond that bound. Without it, the frames of a late reader
+        could hold up those of every other comm.
         """
         moving = sum(buffer.nbytes for each in self._transfers for _, buffer in each.moving)
         most = self._pinning.most_bytes_moving
@@ -283,7 +287,7 @@ class Driver:
 
 @atexit.register
 def _stop_all() -> None:
-    """UCX's libraries unload at the exit, and must not be in use then.
+    """Stops every driver at the exit, when UCX's libraries unload and must not be in use.
 
     Dask closes its client after this, and TLS then carries what that has yet to send.
     """

@@ -1,4 +1,4 @@
-"""All that one event loop has of this protocol: its peers, its UCX, and its warnings.
+"""Keeps all that one event loop has of this protocol: its peers, its UCX and its warnings.
 
 An engine closes with the last of its listeners and comms, and so with its server or client.
 """
@@ -39,7 +39,7 @@ _lock = threading.RLock()
 
 
 class Hold:
-    """A comm's claim on its engine, and from its handshake on its peer."""
+    """A comm keeps its engine open through this, and after its handshake its peer too."""
 
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
@@ -50,7 +50,7 @@ class Hold:
         peer.add_comm()
 
     def release(self) -> None:
-        """Any thread may call it, since the garbage collector may be the one to end a comm."""
+        """Gives up the hold. Any thread may call it, as the garbage collector ends comms too."""
         engine = self._engine
         if threading.get_ident() != engine.thread:
             with contextlib.suppress(RuntimeError):
@@ -69,7 +69,7 @@ class Engine:
         # Each listener's address, and its scheduler, worker or nanny.
         self.listeners: Dict[object, Tuple[str, Any]] = {}
         self.peers: Dict[str, Peer] = {}
-        # For Dask's handshakes, and for the peers that have been forgotten.
+        # It counts Dask's handshakes, and the peers that have been forgotten.
         self.meter = Meter()
         self.doubts_fabric = False
         # The second kind is for comms that require encryption, and has no network device.
@@ -135,7 +135,7 @@ class Engine:
         return within_node in self.drivers
 
     def start_driver(self, within_node: bool) -> Driver:
-        """Starts UCX at the first need, and so after dask-cuda has chosen its GPU."""
+        """Returns the driver. It starts UCX only now, after dask-cuda has chosen a GPU."""
         if within_node not in self.drivers or self.drivers[within_node].is_stopping:
             workers = self._servers(Worker)
             memory = sum(w.memory_manager.memory_limit or 0 for w in workers) or MEMORY_LIMIT

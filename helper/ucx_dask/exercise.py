@@ -1,4 +1,4 @@
-"""Traffic on demand, for `ucx-py-check dask`, which gives these to `client.run`.
+"""Makes traffic on a worker for `ucx-py-check dask`, which gives these to `client.run`.
 
 They are sent by name, so they also run on a worker that has another Python than the check.
 """

@@ -1,4 +1,4 @@
-"""Frames that lie on a GPU: which go there directly, and the one copy for those that cannot.
+"""Decides which GPU frames UCX moves directly, and copies the others through the host.
 
 UCX moves only plain memory directly, by CUDA IPC or GPUDirect RDMA. Anything else it would cut
 into pieces of 8 KiB, so we copy that to the host ourselves. All of this runs in a thread.
@@ -28,7 +28,7 @@ NOT_PLAIN = Cause(
 
 
 class Unplaced(NamedTuple):
-    """The bytes of a GPU frame, in a process that cannot put them on a GPU."""
+    """These are the bytes of a GPU frame, in a process that cannot put them on a GPU."""
 
     data: memoryview
     library: str
@@ -80,7 +80,7 @@ def for_sending(
 
 
 def _allocate(size: int, library: str) -> Any:
-    """The library's own allocator is used, so that the user's pool and limits apply."""
+    """Allocates with the library's own allocator, so that the user's pool and limits apply."""
     if library == "rmm" and importlib.util.find_spec("rmm"):
         return importlib.import_module("rmm").DeviceBuffer(size=size)
     return importlib.import_module("cupy").ndarray((size,), "u1")
@@ -108,7 +108,7 @@ def place(frames: List[Any], libraries: Dict[int, str]) -> List[Any]:
     except NoLane:
         raise
     except Exception as error:
-        # Without its figures, which would make each warning a new one.
+        # The error's figures are left out, since they would make each warning a new one.
         text = f"a worker cannot put them on its GPU: {type(error).__name__}"
         raise NoLane(Cause(Kind.GPU_MEMORY, text, "Give it a GPU with room.")) from error
     return placed

@@ -38,9 +38,10 @@ def has_payload(message: Any, depth: int = 2) -> bool:
 
 
 class Stranded:
-    """A GPU object on a worker that cannot hold it. Using it fails the task, with the cause.
+    """This stands for a GPU object on a worker that cannot hold it. Using it fails the task.
 
-    Dask would retry a transfer that raises for ever, and may pass this copy on to other workers.
+    Dask never recovers from a transfer that raises (dask/distributed#4439), so the error must wait
+    for the task. Dask may also pass this copy on to other workers.
     """
 
     def __init__(self, header: Header, frames: List[Any]) -> None:
@@ -103,7 +104,7 @@ def _from_host(header: Header, frames: List[Any], libraries: Dict[int, str]) -> 
 
 
 def _gpu_object(header: Header, start: int, stop: int) -> NoReturn:
-    """A pickle names this for a GPU object. `_Unpickler` puts one in its place that has frames."""
+    """Marks a GPU object in a pickle. `_Unpickler` replaces it with one that has the frames."""
     raise pickle.UnpicklingError("the frames of a GPU object are missing")
 
 
@@ -200,7 +201,7 @@ def _register(library: str) -> None:
         kind = module.DeviceBuffer
         cuda_serialize.register(kind, lambda buffer: ({}, [buffer]))
         cuda_deserialize.register(kind, lambda _, frames: frames[0])
-    # For a client, and for spilling.
+    # Dask takes this family for a client, and for spilling.
     dask_serialize.register(kind, _leave_to_pickle)
 
 

@@ -1,4 +1,4 @@
-"""The user's key. Whoever holds it may join the cluster, and nobody else."""
+"""Makes and loads the user's key. Whoever holds it may join the cluster, and nobody else."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _contexts: Dict[Tuple[Path, bool], ssl.SSLContext] = {}
 
 
 class BadKey(RuntimeError):
-    """This is no OSError, because a worker would retry on that for ever, and say nothing."""
+    """The key cannot be used. It is no OSError, on which a worker would retry in silence."""
 
 
 def path() -> Path:
@@ -40,7 +40,7 @@ def path() -> Path:
 
 
 def _create(file: Path) -> None:
-    """Of the processes that start together, the first wins, and none sees half a file."""
+    """Writes a new key. Of processes that start together the first wins, and none sees a part."""
     with tempfile.NamedTemporaryFile(dir=file.parent, prefix=".key-") as draft:
         draft.write(certificate.generate())
         draft.flush()
@@ -95,7 +95,7 @@ def new_context(file: Path, server: bool) -> ssl.SSLContext:
     made.verify_flags |= ANY_TIME
     try:
         made.load_verify_locations(file)
-        # Or OpenSSL would ask the terminal, if the file were encrypted.
+        # With no password given, OpenSSL would ask the terminal about an encrypted file.
         made.load_cert_chain(file, password=b"")
     except OSError as error:
         raise BadKey(f"{file} is damaged ({error}). Delete it, and a new key is made.") from None

@@ -1,4 +1,4 @@
-"""The lane to one peer: a UCX endpoint, and a TLS connection over which its two ends talk.
+"""A lane is a UCX endpoint to one peer, with a TLS connection over which its two ends talk.
 
 All comms to that peer share it. It knows none of them, so no comm's end can harm another.
 """
@@ -20,7 +20,7 @@ TAGS_PER_MESSAGE = 1 << 24
 
 
 class Control(Protocol):
-    """A comm that carries only the lane's own talk."""
+    """The two ends of a lane talk through a comm with these methods, which carries no data."""
 
     def put(self, message: Any) -> None: ...
 
@@ -30,7 +30,8 @@ class Control(Protocol):
 
 
 class Notice(enum.IntEnum):
-    # The sender has given a message up. UCX cannot take a send back, so the receiver drains it.
+    # The sender has given a message up. UCX cannot cancel a send (openucx/ucx#1162), so the
+    # receiver drains it.
     ABANDONED = 0
     # The receiver cannot take a message as it was offered.
     REFUSED = 1
@@ -47,7 +48,7 @@ class Lane:
         tags: Tuple[int, int],
         piece_bytes: Optional[int],
     ) -> None:
-        """`tags` are the secret first tags of what this end sends, and of what it receives."""
+        """Takes over the endpoint. `tags` are the secret first tags to send and to receive by."""
         self._driver, self.endpoint, self._control = driver, endpoint, control
         self._tags, self._piece_bytes = tags, piece_bytes
         self.number = endpoint.number
@@ -65,7 +66,7 @@ class Lane:
         self._skipped: Set[int] = set()
 
     def _pieces(self, buffers: Sequence[Any]) -> List[Any]:
-        """Under a finite `ulimit -l`, a whole frame might be too large to pin."""
+        """Cuts up the buffers, since a whole frame might be too large to pin under `ulimit -l`."""
         pieces = []
         for buffer in buffers:
             if self._piece_bytes and isinstance(buffer, memoryview):
@@ -99,7 +100,10 @@ class Lane:
         return number, transfer
 
     def _claim(self, number: int) -> bool:
-        """An offer and its ABANDONED come by different connections. The first of them counts."""
+        """Returns whether the message is heard of for the first time, and notes that it has been.
+
+        An offer and its ABANDONED come by different connections, and only the first counts.
+        """
         self._skipped.update(range(self._expected, number + 1))
         self._expected = max(self._expected, number + 1)
         is_first = number in self._skipped

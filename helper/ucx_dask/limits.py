@@ -24,7 +24,7 @@ def descriptors_to_start() -> int:
 
 
 def ensure_descriptors(count: int) -> None:
-    """Raises NoLane unless that many are free."""
+    """Raises NoLane unless the process can open `count` more file descriptors."""
     opened: List[int] = []
     try:
         while len(opened) < count:
@@ -51,7 +51,10 @@ def lockable_bytes() -> Optional[int]:
 
 
 def _lockable_per_pinned_byte() -> int:
-    """Half is left to UCX's own buffers. Each of up to two adapters pins a frame again."""
+    """Returns the bytes of `ulimit -l` that are needed to pin one byte of a frame.
+
+    Half is left to UCX's own buffers, and each of up to two adapters pins a frame again.
+    """
     return 2 * min(2, len(node.this_node().ports))
 
 
@@ -61,7 +64,7 @@ def least_lockable_bytes() -> int:
 
 
 class Pinning(NamedTuple):
-    """The bound on the memory that RDMA pins, and how it is kept."""
+    """This is the bound on the memory that RDMA pins, and the way in which it is kept."""
 
     bound: int
     # With `ulimit -l`, frames move in pieces, and nothing stays pinned afterwards. Without it,

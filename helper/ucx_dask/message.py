@@ -1,4 +1,4 @@
-"""A message with large frames, on its way out and on its way in."""
+"""Prepares a message with large frames for sending, and receives one."""
 
 import asyncio
 import math
@@ -111,7 +111,10 @@ class Incoming:
         return cls(lane, transfer, frames, libraries) if transfer else None
 
     def count_beat(self) -> None:
-        """Beats count only while both ends run. They pile up before one that is busy."""
+        """Counts a beat of the sender's, and fails the lane once too many have passed.
+
+        Beats pile up before a busy reader, so those that are read together count as one.
+        """
         if time.monotonic() - self._counted_at > BEAT_SECONDS / 2:
             self._counted_at = time.monotonic()
             self._beats_left -= 1

@@ -1,4 +1,4 @@
-"""Counts of the bytes that went each way."""
+"""Counts the bytes that took each route."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ def _by_route() -> Dict[str, int]:
 class Meter:
     sent: Dict[str, int] = field(default_factory=_by_route)
     received: Dict[str, int] = field(default_factory=_by_route)
-    # Of sent["ucx"], what left straight from GPU memory.
+    # This part of sent["ucx"] left straight from GPU memory.
     sent_from_gpu: int = 0
     # The large frames that were sent through TLS, and those that left a GPU through the host.
     fallbacks: "Counter[Cause]" = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""How two ends agree on a lane, inside TLS, and prove it before they use it.
+"""Lets two ends agree on a lane, inside TLS, and prove it before they use it.
 
 Both run the same steps, and decide from what both have said. So they always decide alike.
 """
@@ -99,7 +99,7 @@ async def _gpu_obstacle(
 
 
 def _explained(cause: Cause) -> Cause:
-    """UCX's own words seldom say what to do."""
+    """Adds a low `ulimit -l` to a failure of UCX's, whose own words seldom say what to do."""
     if cause.kind in (Kind.UNREACHABLE, Kind.BROKEN, Kind.SILENT):
         return limits.explain(cause)
     return cause

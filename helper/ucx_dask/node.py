@@ -1,4 +1,4 @@
-"""What this process's node offers, and whether two ends can have a lane at all."""
+"""Finds what this process's node offers, and whether two ends can have a lane at all."""
 
 import contextlib
 import functools
@@ -41,7 +41,7 @@ class Node(NamedTuple):
 
 
 def _read(path: Path) -> str:
-    """A faulty adapter's files cannot be read."""
+    """Returns the file's text, or nothing if it cannot be read, as with a faulty adapter."""
     with contextlib.suppress(OSError):
         return path.read_text()
     return ""
@@ -70,7 +70,7 @@ def this_node() -> Node:
 
 
 class End(NamedTuple):
-    """What each end of a comm says of itself in Dask's handshake."""
+    """Each end of a comm says this of itself in Dask's handshake."""
 
     # It names the engine, of which each event loop has one.
     engine: str
@@ -122,7 +122,8 @@ def obstacle(ours: End, theirs: End) -> Optional[Cause]:
         text = "one end has neither UCXX nor UCX-Py"
         return Cause(Kind.NO_BINDING, text, "Load the module of py-ucxx+dask there.")
     if ours.node == theirs.node:
-        # It cannot be tried: UCX crashes when a peer that it cannot reach connects to it.
+        # Shared memory fails between namespaces (openucx/ucx#4224). It cannot even be tried,
+        # since UCX crashes when a peer that it cannot reach connects to it.
         is_apart = ours.namespaces != theirs.namespaces
         needs_proc = ours.shares_through_proc or theirs.shares_through_proc
         return OTHER_NAMESPACES if is_apart and needs_proc else None

@@ -1,4 +1,4 @@
-"""Another process, as one engine sees it: the lane to it, why there is none, and the bytes.
+"""A peer is another process, with the lane to it, or the reason why there is none.
 
 A lane opens over a control connection of its own, so that Dask's comms never wait on each other's
 readers. The end that dialled a comm dials that too. If both ends dial at once, the leading end
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("distributed.comm.ucx_dask")
 
-# After a fault of UCX's, and after what may soon pass.
+# UCX is tried again long after a fault, and soon after a cause that may pass by itself.
 SECONDS_BEFORE_RETRY, SECONDS_BEFORE_EARLY_RETRY = 600.0, 30.0
 # A lane outlives the peer's last comm, so that the next one needs no new probe.
 LINGER_SECONDS = 60.0
@@ -41,7 +41,7 @@ class Peer:
     def __init__(
         self, engine: "Engine", key: str, name: str, ends: Optional[Tuple[End, End]], leads: bool
     ) -> None:
-        """`ends` are this end and the other, or None if the other does not speak this format."""
+        """Notes a peer. `ends` are this end and the other, or None if that is on plain TLS."""
         self._engine, self.key, self.name, self.ends, self._leads = engine, key, name, ends, leads
         self.meter, self.comms = Meter(), 0
         # Why these two can never have a lane.
@@ -68,7 +68,7 @@ class Peer:
 
     @property
     def cause(self) -> Optional[Cause]:
-        """Why large frames take TLS now. It is None if they take UCX, or last did."""
+        """Returns why large frames take TLS now, or None if they take UCX, or last did."""
         if self.lane and self.lane.is_proven:
             return self.lane.failure
         has_used_ucx = self.meter.sent["ucx"] or self.meter.received["ucx"]
@@ -119,7 +119,10 @@ class Peer:
         return self.lane
 
     def _expects_silence(self) -> bool:
-        """A fabric that drops packets costs one wait, and not one for each peer and each retry."""
+        """Returns whether the probe will probably be lost, so that no message waits for it.
+
+        A fabric that drops packets then costs one wait, and not one for each peer and retry.
+        """
         assert self.ends
         is_doubted = self._engine.doubts_fabric or self.ends[1].doubts_fabric
         return self.failure == negotiation.SILENCE or (is_doubted and self.is_on_another_node)

@@ -1,7 +1,8 @@
-"""Closes Dask's HTTP ports, which have no authentication, to all but their owner on their node.
+"""Closes Dask's HTTP ports to all but their owner on their node.
 
-tls+ucx:// does this for each of its servers. Under another protocol, give this module to the
-scheduler and the workers as a preload.
+Dask gives them no authentication, even under TLS (dask/distributed#6407). tls+ucx:// closes those
+of each of its servers. Under another protocol, give this module to the scheduler and the workers
+as a preload.
 """
 
 import asyncio
@@ -45,7 +46,7 @@ def _end(host: str, port: int) -> SocketEnd:
 
 
 def _listed_end(field: str) -> SocketEnd:
-    """The kernel prints an address as words of 32 bits, in this machine's byte order."""
+    """Parses a field of /proc/net/tcp, whose address is 32-bit words in native byte order."""
     digits, port = field.split(":")
     words = [int(digits[start : start + 8], 16) for start in range(0, len(digits), 8)]
     return _end(str(ipaddress.ip_address(struct.pack(f"={len(words)}I", *words))), int(port, 16))
@@ -81,7 +82,7 @@ class _Refusal(web.RequestHandler):
 
 
 def _guard(http_server: HTTPServer) -> None:
-    """Judges each connection as a whole, so that websockets and every route are covered."""
+    """Makes the server judge each whole connection, which covers websockets and every route."""
     serve = http_server.handle_stream
 
     async def serve_or_refuse(stream: IOStream, address: Tuple[Any, ...]) -> None:

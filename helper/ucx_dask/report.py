@@ -40,7 +40,7 @@ def _of_meter(meter: Meter) -> Document:
 
 
 def _of_peer(sides: List[Peer]) -> Document:
-    """One name stands for several if a worker has restarted on its port, or within one loop."""
+    """Describes the peers of one name: several after a restart on a port, or within one loop."""
     meter, latest = Meter(), sides[-1]
     for side in sides:
         meter.add(side.meter)

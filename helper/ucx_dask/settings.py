@@ -1,4 +1,4 @@
-"""What our UCX context is told, over UCX's defaults and the user's own variables and files.
+"""Chooses the settings of our UCX context, over UCX's defaults and beside the user's own.
 
 The reference lists each setting with its reason.
 """
@@ -17,7 +17,8 @@ FIRST_WITH_NEW_PROTOCOLS = (1, 16)
 SHARED_MEMORY = {"sm", "shm", "mm"}
 # These would take a context on the GPU.
 GPU_TRANSPORTS = ("cuda_copy", "cuda_ipc", "gdr_copy", "rocm_copy", "rocm_ipc")
-# UCX reads these when its libraries load. The first two keep it from taking signals.
+# UCX reads these when its libraries load. The first two keep it from taking signals, which
+# crashes a JVM in the same process (openucx/ucx#3337).
 WHILE_LOADING = {"HANDLE_ERRORS": "none", "DEBUG_SIGNO": "0", "MEMTYPE_CACHE": "n"}
 # What the bindings export for their own high layers, and UCX's default for each.
 BINDINGS_TUNING = {
@@ -39,7 +40,7 @@ def _users_settings() -> Set[str]:
 
 @contextlib.contextmanager
 def loading_ucx() -> Iterator[None]:
-    """Imports within it leave the signal handlers and the environment as they were."""
+    """Lets the imports within it leave the signal handlers and the environment as they were."""
     before, users = set(os.environ), _users_settings()
     os.environ.update({f"UCX_{k}": v for k, v in WHILE_LOADING.items() if k not in users})
     try:
@@ -101,7 +102,7 @@ def _admits_shared_memory(transports: str) -> bool:
 
 
 def _cma_can_invalidate(transports: str, libraries: List[str]) -> bool:
-    """A UCX may have no cma, and early ones lack the setting."""
+    """Returns whether cma is in use and has MEMORY_INVALIDATE, which early UCXs lack."""
     names = set(_names(transports))
     if names & {"cma", "sm", "shm"} if _is_exceptions(transports) else "cma" not in names:
         return False
@@ -118,7 +119,7 @@ def for_context(
     pinning: limits.Pinning,
     was_imported: bool,
 ) -> Dict[str, str]:
-    """`current` is UCX's own reading of its settings, which includes its ucx.conf files."""
+    """Returns the context's settings. `current` has UCX's own, with those of ucx.conf."""
     with_tcp = config.flag(config.UCX_TCP, False) and not within_node
     transports = safe_transports(current["TLS"], with_tcp, with_gpu)
     inherited = _exported_by_a_binding() if was_imported else set()
@@ -126,14 +127,15 @@ def for_context(
     # UCX warns of a setting for a transport that is off, so each is given only where it applies.
     if _admits_shared_memory(transports):
         limits.ensure_shared_memory()
-        # Without these two, an endpoint that reports its peer's death has no shared memory.
+        # Without these two, an endpoint that reports its peer's death has no shared memory
+        # (openucx/ucx#8477).
         defaults["MM_ERROR_HANDLING"] = "y"
     if _cma_can_invalidate(transports, libraries):
         defaults["CMA_MEMORY_INVALIDATE"] = "y"
     # With the old protocols, shared memory is slower than TCP.
     defaults["PROTO_ENABLE"] = "y" if version >= FIRST_WITH_NEW_PROTOCOLS else "n"
     if with_tcp:
-        # Or an endpoint blocks for two minutes on a path that drops packets.
+        # An endpoint would otherwise block for two minutes on a path that drops packets.
         defaults["TCP_CONN_NB"] = "y"
     if peers := config.count(config.PEERS):
         # From this, UCX chooses DC over RC at scale.
@@ -156,7 +158,7 @@ def for_context(
     # A node need not have all that `sm` stood for.
     chosen["WARN_INVALID_CONFIG"] = "n"
     if within_node:
-        # Or UCX may go out through one adapter, and come back through another.
+        # UCX could otherwise go out through one adapter, and come back through another.
         chosen["NET_DEVICES"] = ""
     return chosen
 

@@ -1,7 +1,7 @@
 """Reads and writes a TLS socket for Tornado: guarded, counted, and many records at a time.
 
 OpenSSL has one queue of errors for each thread, which Python does not empty before a read or a
-write (CPython's issue 148594). While an error lies there, a call that should only wait fails
+write (python/cpython#148594). While an error lies there, a call that should only wait fails
 instead. With OpenSSL 3.6, a peer that merely goes away leaves one, and so a scheduler could drop
 all its workers.
 """
@@ -24,12 +24,12 @@ _SPARE = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
 
 def _empty_the_queue() -> None:
-    """Python empties it when it creates a connection. That is too slow to precede every call."""
+    """Empties OpenSSL's queue by creating a connection, which is too slow for every call."""
     _SPARE.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_side=True)
 
 
 def _again(call: Callable[[Any], int], buffer: memoryview) -> int:
-    """On an empty queue, only a connection that has really failed or ended gives nothing."""
+    """Repeats a call on an empty queue, where only a failed or ended connection gives nothing."""
     _empty_the_queue()
     try:
         return call(buffer)
@@ -55,7 +55,7 @@ def _guarded(call: Callable[[Any], int], buffer: memoryview) -> int:
 
 
 class Socket:
-    """It takes over the two methods by which a stream reaches its socket.
+    """This takes over the two methods by which a stream reaches its socket.
 
     The user's SSLContext, and any socket class that it names, stay as they are.
     """
@@ -71,7 +71,7 @@ class Socket:
 
     def _write(self, data: memoryview) -> int:
         send, sent, size = self._socket.send, 0, min(len(data), LONGEST_CALL)
-        # Or each record would be a packet of its own, and wake the reader.
+        # Without the cork, each record would be a packet of its own, and wake the reader.
         if is_bulk := size > RECORD_BYTES:
             self._cork(True)
         try:
@@ -85,7 +85,7 @@ class Socket:
         return sent
 
     def _read(self, buffer: Any) -> Optional[int]:
-        """Returns None if nothing has come, and 0 at the stream's end."""
+        """Returns the number of bytes read, None if none has come, and 0 at the stream's end."""
         if self._error:
             raise self._error
         receive, filled, size = self._socket.recv_into, 0, min(len(buffer), LONGEST_CALL)

@@ -1,4 +1,4 @@
-"""What the recipes of the two bindings share. Of these modules, it alone needs Spack."""
+"""Holds what the recipes of the two bindings share. Of these modules, it alone needs Spack."""
 
 import functools
 import os
@@ -39,7 +39,7 @@ def _located(entry: externals.Entry) -> externals.Entry:
 
 
 def _takes_ucx(spec: Any, version: str) -> bool:
-    """Whether the recipe's bounds let this very binding have a UCX of that version."""
+    """Returns whether the recipe's bounds let this very binding have a UCX of that version."""
     candidate = spack.spec.Spec(f"ucx@={version}").versions
     for condition, dependencies in spec.package.dependencies.items():
         if "ucx" in dependencies and spec.satisfies(condition):
@@ -56,7 +56,10 @@ def _takes_ucx(spec: Any, version: str) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def review(spec: Any) -> Review:
-    """Stops the install if the spec misdescribes UCX or hwloc. Each build has its own process."""
+    """Stops the install if the spec misdescribes UCX or hwloc, and else returns what it found.
+
+    The cache lasts for one build, since Spack gives each a process of its own.
+    """
     found = link.installations(spec)
     site = externals.Site(
         [_located(entry) for entry in _entries()],
@@ -76,7 +79,7 @@ def set_up_build(spec: Any, env: Any, site_dir: str) -> None:
 
 
 def check_prefix(spec: Any) -> str:
-    """A spec that was solved before py-ucx-check existed holds its own copy of the check."""
+    """Returns the check's prefix: the binding's own, if it was solved without py-ucx-check."""
     checks = spec.dependencies("py-ucx-check")
     return str(checks[0].prefix if checks else spec.prefix)
 

@@ -1,9 +1,4 @@
-"""The digest of the helper code that the recipes run or install.
-
-Spack hashes a recipe, but not the files that it loads, so py-ucx-check holds this digest in their
-place. The others depend on that package, and so their hashes follow it.
-`python -m ucx_recipe.digest` writes it there.
-"""
+"""Computes the digest of the helper code that the recipes run or install."""
 
 import hashlib
 import re

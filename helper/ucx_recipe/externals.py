@@ -20,13 +20,13 @@ FORWARDED = {
     "cuda": ("cuda",),
     "cma": ("cma",),
 }
-# Those that the bindings ask for by default.
+# The bindings ask for these variants by default.
 USUAL = FORWARDED["rdma"] + FORWARDED["thread_multiple"]
 NO_THREADS = "This UCX has no thread support (thread_multiple)"
 
 
 class Entry(NamedTuple):
-    """An external UCX of packages.yaml."""
+    """This is one external UCX of packages.yaml."""
 
     spec: Any
     prefix: Optional[str]
@@ -34,14 +34,14 @@ class Entry(NamedTuple):
 
 
 class Site(NamedTuple):
-    """What packages.yaml says of UCX."""
+    """This is all that packages.yaml says of UCX."""
 
     entries: Sequence[Entry]
     buildable: bool
 
 
 class Ucx(NamedTuple):
-    """A UCX as declared to Spack, beside the evidence."""
+    """This is a UCX as it is declared to Spack, beside what lies on disk."""
 
     declared: Any
     prefix: str
@@ -61,7 +61,7 @@ def _variants(features: List[str], sign: str = "+") -> str:
 
 
 def _same_version(declared: Iterable[object], found: str) -> bool:
-    """Compares Spack's Version with one on disk. 1.19 is any 1.19.x, and a branch is none."""
+    """Compares Spack's Version with one on disk. 1.19 matches any 1.19.x, and a branch none."""
     numbers = itertools.takewhile(lambda part: isinstance(part, int), declared)
     pairs = list(zip(map(str, numbers), found.split(".")))
     return bool(pairs) and all(ours == theirs for ours, theirs in pairs)
@@ -98,7 +98,7 @@ def _verify_ucx(ucx: Ucx, binding: Any) -> None:
 
 
 def _shortcomings(ucx: Ucx, package: str) -> List[str]:
-    """What the UCX in use cannot do, though nothing fails outright."""
+    """Returns notes on what the UCX in use cannot do, though nothing fails outright."""
     notes = []
     if not ucx.evidence["verbs"]:
         notes.append(
@@ -122,7 +122,10 @@ def examine(declared: Any, found: Installation) -> Ucx:
 
 
 def understatement(external: Ucx, features: Sequence[str] = USUAL) -> Optional[str]:
-    """From 1.1, Spack takes a variant that an external does not declare to be off."""
+    """Returns a note if an external has features that it does not declare.
+
+    From 1.1, Spack takes a variant that an external does not declare to be off.
+    """
     hidden = [f for f in features if external.evidence.get(f) and not external.declares(f)]
     if not hidden:
         return None
@@ -143,7 +146,7 @@ def _asked_of_ucx(binding: Any) -> List[str]:
 def _passed_over(
     binding: Any, site: Site, externals: Sequence[Ucx], takes: Callable[[str], bool]
 ) -> str:
-    """Spack's own build is in use. That stands only if the site's settings can have meant it."""
+    """Returns a note that Spack chose its own UCX over the site's, or raises if by mistake."""
     entries = ", ".join(str(entry.spec) for entry in site.entries)
     chosen = (
         f"packages.yaml has an external UCX ({entries}), but Spack chose its own build of UCX "
@@ -167,7 +170,7 @@ def _passed_over(
 def review(
     spec: Any, found: Mapping[str, Installation], site: Site, takes: Callable[[str], bool]
 ) -> List[str]:
-    """Stop if a binding's spec misdescribes UCX or hwloc. Return what their owner should know.
+    """Stops if a binding's spec misdescribes UCX or hwloc, and else returns notes for its owner.
 
     `takes` tells whether the binding could have a UCX of that version.
     """

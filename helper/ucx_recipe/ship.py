@@ -38,7 +38,7 @@ def _write_command(command: Path, package: str, site_dir: str, python: str) -> N
 
 
 def dask_backend(bin_dir: str, site_dir: str, python: str, version: str) -> None:
-    """Dask finds a backend by the entry point in its metadata."""
+    """Installs ucx_dask and its command, with the metadata by which Dask finds a backend."""
     _copy("ucx_dask", site_dir, python)
     _write_command(Path(bin_dir, "ucx-dask"), "ucx_dask", site_dir, python)
     metadata = Path(site_dir, f"ucx_dask-{version}.dist-info")

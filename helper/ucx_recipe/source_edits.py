@@ -1,4 +1,4 @@
-"""The edits that make a published release of a binding use the spec's UCX, and only that."""
+"""Edits a published release of a binding, so that it uses the spec's UCX and only that."""
 
 import re
 import shutil
@@ -41,7 +41,7 @@ MODULE_HEAD = r'\A(?:\s*(?:#.*|"""[\s\S]*?"""|from __future__ .*)\n)*'
 
 
 def _within(minor: int, first: int, last: Optional[int] = None) -> bool:
-    """`minor` is the second number of UCX-Py's version, as 44 is of 0.44.0."""
+    """Returns whether UCX-Py 0.`minor` is among the releases from 0.`first` to 0.`last`."""
     return first <= minor and (last is None or minor <= last)
 
 
@@ -53,13 +53,14 @@ def _no_wheel(path: str, module: str) -> Edit:
 
 
 def _shared_memory(module: str) -> Edit:
-    # Not in the module file, from where it would reach every MPI program in the shell.
+    # Without it, UCX gives the binding no shared memory (openucx/ucx#8477). It is not set in the
+    # module file, from where it would reach every MPI program in the shell.
     setting = '\n__import__("os").environ.setdefault("UCX_MM_ERROR_HANDLING", "y")\n'
     return Edit(f"{module}/__init__.py", r"\Z", setting, "use shared memory within a host")
 
 
 def edit_ucxx(site_dir: str, shared_memory: bool) -> None:
-    """UCXX's installed wheels."""
+    """Applies the edits to UCXX's wheels, once they are installed."""
     # The second is for other packages, which call libucxx.load_library() themselves.
     edits = [_no_wheel("ucxx/__init__.py", "libucxx"), _no_wheel("libucxx/load.py", "libucx")]
     if shared_memory:
@@ -98,7 +99,7 @@ def edits_for(minor: int, ucx_include_dir: str, shared_memory: bool = False) -> 
 
 
 def stray_directories(minor: int) -> List[str]:
-    """Directories that would be installed as top-level packages, and collide in views."""
+    """Returns the directories that would be installed as packages, and collide in views."""
     strays = ["docs", "examples"] if _within(minor, 29) else []
     return strays + (["debug-tests"] if _within(minor, 29, 35) else [])
 
@@ -134,7 +135,7 @@ def _unexpected(finding: str) -> EditError:
 def prepare(
     source: str, destination: str, minor: int, ucx_include_dir: str, shared_memory: bool = False
 ) -> None:
-    """Copy `source` in place of `destination`, and edit the copy."""
+    """Copies `source` in place of `destination`, and edits the copy."""
     strays = stray_directories(minor)
     for name in strays:
         if not Path(source, name).is_dir():

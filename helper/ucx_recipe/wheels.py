@@ -16,7 +16,7 @@ OWN_LIB_DIRS = ("ucxx/lib64", "libucxx/lib64")
 
 def install(python: str, wheels: List[str], prefix: str) -> None:
     """Installs these wheels, and none of what their metadata asks for."""
-    # Compiled later, once they are edited.
+    # The files are compiled later, once they have been edited.
     options = ["--no-index", "--no-deps", "--ignore-installed", "--no-compile", "--prefix", prefix]
     if subprocess.call([python, "-m", "pip", "install", *options, *wheels]):
         raise InstallError(
@@ -33,7 +33,7 @@ def _run_path(library: Path, site_dir: str, ucx: Installation) -> List[str]:
 
 
 def bind(site_dir: str, ucx: Installation, patchelf: str) -> None:
-    """Whichever library is loaded first decides, so each one gets the whole of UCX."""
+    """Binds every library of the wheels to all of UCX, since the first to be loaded decides."""
     try:
         ucx_paths.directory_flags([ucx])
     except ucx_paths.Error as error:

@@ -18,7 +18,7 @@ from .tunings import DEFAULT, Tuning
 
 
 class Wishes(NamedTuple):
-    """The command line's."""
+    """The command line gives these options to the benchmark."""
 
     tries: Sequence[Dict[str, str]]
     most_rounds: int
@@ -27,7 +27,7 @@ class Wishes(NamedTuple):
 
 
 def _run_rounds(found: BenchFacts, rows: List[Sampler], wishes: Wishes, deadline: float) -> int:
-    """The number of whole rounds. A row that fails is taken out of `rows`."""
+    """Returns the number of whole rounds that ran. A row that fails is taken out of `rows`."""
     duration = 0.0
     for done in range(wishes.most_rounds):
         started = time.monotonic()

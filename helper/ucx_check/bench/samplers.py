@@ -1,4 +1,4 @@
-"""The rows of the benchmark: each takes one sample of every size when its turn comes."""
+"""Measures the rows of the benchmark. Each takes one sample of every size in its turn."""
 
 import contextlib
 import time
@@ -16,7 +16,7 @@ LONGEST_SAMPLE = 20.0
 
 
 class Stage(NamedTuple):
-    """What all rows have in common."""
+    """All rows are measured with these in common."""
 
     terms: Terms
     workloads: Workloads
@@ -26,18 +26,18 @@ class Stage(NamedTuple):
 
 
 class Sampler:
-    """Each sample has processes of its own. Kept, they would take too much memory, and the GPU."""
+    """A sampler starts new processes for each sample, since kept ones would hold the memory."""
 
     def __init__(self, tuning: Tuning, stage: Stage) -> None:
         self.tuning, self._stage = tuning, stage
         self.rounds: List[List[float]] = []
         self.transports: Optional[List[str]] = None
-        # Of a core, while a receive waits.
+        # This is the share of a core that is used while a receive waits.
         self.waiting_cpu: Optional[float] = None
         self._terms = stage.terms.changed(tuning.settings)
 
     def sample(self) -> List[float]:
-        """The one-way seconds of each size, and then those of each of many messages, if any."""
+        """Returns the one-way seconds of each size, and then of each of many messages, if any."""
         raise NotImplementedError
 
     def _deadline(self) -> float:

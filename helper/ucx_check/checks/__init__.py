@@ -1,4 +1,4 @@
-"""Facts in, findings out. Nothing here reads a file, starts a process or looks at the clock.
+"""Turns facts into findings. Nothing here reads a file, starts a process or looks at the clock.
 
 A new diagnosis is one function, and its place in one of these lists.
 """
@@ -86,7 +86,7 @@ RUN_CHECKS: Sequence[Callable[[RunFacts], Iterable[Finding]]] = (
 
 class Verdict(NamedTuple):
     findings: List[Finding]
-    # Those of each task alone.
+    # Each task also has a list of its own findings.
     of_tasks: List[List[Finding]]
 
     @property
@@ -122,7 +122,7 @@ def _of_task(run: RunFacts, rank: int, has_network: bool) -> Iterator[Finding]:
 
 
 def _merged(run: RunFacts, of_tasks: Sequence[Sequence[Finding]]) -> Iterator[Finding]:
-    """Each finding once, with its hosts unless it holds for all."""
+    """Yields each finding once, and names its hosts unless it holds for all of them."""
     hosts: Dict[Finding, List[str]] = {}
     for task, findings in zip(run.tasks, of_tasks):
         for found in findings:

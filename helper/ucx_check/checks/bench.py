@@ -1,4 +1,4 @@
-"""Whether the benchmark ran, and whether its figures can be believed."""
+"""Judges whether the benchmark ran, and whether its figures can be believed."""
 
 from typing import Iterator
 

@@ -1,4 +1,4 @@
-"""What only all tasks together show: who is missing, who differs, and what the run has proved."""
+"""Judges the tasks together: which are missing, which differ, and what the run has proved."""
 
 from typing import Dict, Iterator, List
 
@@ -7,7 +7,7 @@ from ..facts.rates import bit_rate_text
 from ..facts.run import RunFacts
 from .finding import FAIL, MOST_NAMES, OK, UNKNOWN, WARN, Finding, names
 
-# As when a port of four lanes has trained on one.
+# A port of four lanes that has trained on one has this share of its rate.
 LOW_SHARE_OF_RATE = 1 / 4
 
 
@@ -32,7 +32,10 @@ def disagreement(run: RunFacts) -> Iterator[Finding]:
 
 
 def missing_addresses(run: RunFacts) -> Iterator[Finding]:
-    """Programs then publish addresses of different networks."""
+    """Warns of an interface that has an address on some nodes only.
+
+    Programs would then publish addresses of different networks.
+    """
     picked: Dict[str, str] = {}
     for node in run.nodes:
         for each in node.interfaces:
@@ -51,7 +54,10 @@ def missing_addresses(run: RunFacts) -> Iterator[Finding]:
 
 
 def low_ports(run: RunFacts) -> Iterator[Finding]:
-    """One process cannot fill a fast port, so the timing would not show it."""
+    """Warns of a port that states a far lower rate than those of the other nodes.
+
+    One process cannot fill a fast port, so the timing would not show it.
+    """
     rates: Dict[str, float] = {}
     for task in run.tasks:
         if task.node:
@@ -102,7 +108,7 @@ def dropouts(run: RunFacts) -> Iterator[Finding]:
 
 
 def cut_off(run: RunFacts) -> Iterator[Finding]:
-    """One failed link could be the fault of either end. Two in a row point to the middle."""
+    """Fails a node whose links both ways have failed. One alone could be either end's fault."""
     failed = [bool(t.echo and t.echo.error and not t.echo.cannot_listen) for t in run.tasks]
     hosts = [task.host for rank, task in enumerate(run.tasks) if failed[rank] and failed[rank - 1]]
     if hosts and not all(failed):
@@ -133,7 +139,7 @@ def solitude(run: RunFacts) -> Iterator[Finding]:
 
 
 def coverage(run: RunFacts) -> Iterator[Finding]:
-    """What a run in which nothing else failed has proved."""
+    """Says what a run has proved, once nothing else in it has failed."""
     tasks, hosts = len(run.tasks), run.hosts
     unverified = [task.host for task in run.tasks if not (task.echo and task.echo.transfer)]
     if not run.nodes[0].moves_data:

@@ -1,4 +1,4 @@
-"""Whether Dask has a backend for the binding, and whether a cluster works on it."""
+"""Judges whether Dask has a backend for the binding, and whether a cluster works on it."""
 
 from dataclasses import replace
 from typing import Iterator, List, Mapping, Optional, Sequence
@@ -66,7 +66,7 @@ def _lacking(settings: Mapping[str, str], usable: Sequence[str]) -> List[str]:
 
 
 def settings(node: NodeFacts, stack: Stack) -> Iterator[Finding]:
-    """Of Dask's own ucx://. They have no part in tls+ucx://."""
+    """Judges the UCX settings of Dask's own ucx://, which have no part in tls+ucx://."""
     if not (stack.ucx_protocol and node.purpose == FOR_DASK_UCX):
         return
     if stack.multi_buffer:

@@ -1,4 +1,4 @@
-"""Which way the data went between Dask's workers, and whether that is the way that it should."""
+"""Judges the route that the data took between each pair of Dask's workers."""
 
 from typing import Dict, Iterator, List, NamedTuple, Optional, Sequence
 
@@ -45,7 +45,7 @@ def links_of(workers: Sequence[DaskWorker]) -> List[Link]:
 
 
 def _held_to_demands(links: Sequence[Link]) -> Sequence[Link]:
-    """A requirement is the network's, wherever the cluster has one."""
+    """Returns the links that a requirement applies to: those between nodes, or else all."""
     return [link for link in links if link.is_between_nodes] or links
 
 
@@ -57,7 +57,7 @@ def _grouped(links: Sequence[Link]) -> List[str]:
 
 
 def _is_lost_speed(link: Link) -> bool:
-    """Whether TLS or TCP carries what shared memory or RDMA should."""
+    """Returns whether TLS or TCP carries what shared memory or RDMA should."""
     has_ports = bool(link.sender.rdma_ports or link.peer.rdma_ports)
     if link.route.route == "ucx":
         by_tcp = transports.matching("tcp", link.route.transports or [])
@@ -88,7 +88,7 @@ def _faults(name: str, links: Sequence[Link], required: Sequence[str]) -> Iterat
 
 
 def judge(name: str, links: Sequence[Link], required: Sequence[str]) -> Iterator[Finding]:
-    """`name` is that of the finding which says what is wrong."""
+    """Lists the routes, and reports what is wrong with them under the finding `name`."""
     faults = list(_faults(name, links, required))
     if links:
         yield Finding("dask route", WARN if faults else OK, "\n".join(_grouped(links)))

@@ -1,4 +1,4 @@
-"""Whether the workers of a Dask cluster run on the right UCX, and reach each other."""
+"""Judges whether the workers of a Dask cluster run on the right UCX, and reach each other."""
 
 import functools
 import os
@@ -22,7 +22,10 @@ def _ucx_of(worker: DaskWorker) -> str:
 
 
 def own_workers(nodes: Sequence[NodeFacts], workers: Sequence[DaskWorker]) -> Iterator[Finding]:
-    """A worker whose every peer is reached by TLS loads no UCX."""
+    """Fails if a worker of the check's own job has loaded another UCX than the check.
+
+    A worker that reaches all its peers by TLS loads none, which is no fault.
+    """
     checked = {file.path for node in nodes if node.loaded for file in node.loaded.libraries}
     loaded = [worker for worker in workers if worker.binding]
     if any(w.binding != nodes[0].module or not checked.issuperset(w.libraries) for w in loaded):
@@ -114,7 +117,10 @@ def locked_memory(workers: Sequence[DaskWorker]) -> Iterator[Finding]:
 
 
 def ports(found: Sequence[Port], is_own_cluster: bool) -> Iterator[Finding]:
-    """In a running cluster, a port that Dask does not know may be one of the user's own tasks."""
+    """Lists the cluster's listening ports, and reports those that admit other users.
+
+    In a running cluster, a port that Dask does not know may be a task's, and only warns.
+    """
     groups: Dict[str, List[str]] = {}
     for port in found:
         title = (

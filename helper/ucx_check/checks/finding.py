@@ -1,4 +1,4 @@
-"""What a check gives."""
+"""Defines the finding, which is what every check yields."""
 
 from dataclasses import dataclass
 from typing import Iterable, Optional
@@ -20,7 +20,7 @@ def has_failed(findings: Iterable[Finding]) -> bool:
 
 
 def names(items: Iterable[object], most: Optional[int] = None) -> str:
-    """Each once, for a message."""
+    """Lists the items for a message, each once, and counts those beyond `most`."""
     unique = list(dict.fromkeys(map(str, items)))
     shown = unique[:most]
     more = len(unique) - len(shown)

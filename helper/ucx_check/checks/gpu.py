@@ -1,4 +1,4 @@
-"""The node's GPUs, and the pynvml through which the bindings see them."""
+"""Judges the node's GPUs, and the pynvml through which the bindings see them."""
 
 import os
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Whether GPU memory moved, and whether it went straight from GPU to GPU."""
+"""Judges whether GPU memory moved, and whether it went straight from GPU to GPU."""
 
 from typing import Iterator, Sequence
 
@@ -122,7 +122,11 @@ def _moved(node: NodeFacts, echo: GpuEcho, demands: Demands) -> Finding:
 
 
 def judge_gpu(node: NodeFacts, echoes: Sequence[GpuEcho], demands: Demands) -> Iterator[Finding]:
-    """If nobody has asked for GPU memory, a job that keeps to the host's works all the same."""
+    """Judges the echoes from GPU memory.
+
+    Where nobody has asked for a GPU, most faults only warn, since a job that keeps to host memory
+    works all the same.
+    """
     is_meant = demands.gpu or bool(node.record and node.record.variants.get("cuda"))
     if not echoes:
         yield from _without_echo(node, demands, is_meant)

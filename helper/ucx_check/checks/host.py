@@ -1,4 +1,4 @@
-"""What the loaded UCX can do with this node's adapters, threads and limits."""
+"""Judges what the loaded UCX can do with this node's adapters, threads and limits."""
 
 from typing import Iterator
 
@@ -26,7 +26,7 @@ def built_with(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def usable_here(facts: NodeFacts) -> Iterator[Finding]:
-    """Never a failure, since a build host may have no network."""
+    """Lists the usable transports. It never fails, since a build host may have no network."""
     if not facts.ucx:
         return
     if facts.ucx.usable is None:
@@ -93,7 +93,7 @@ def threads(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def efa(facts: NodeFacts) -> Iterator[Finding]:
-    """UCX lists srd as usable, and then passes it over, since it cannot wake a process."""
+    """Warns that UCX lists EFA's srd as usable, but skips it, since it cannot wake a process."""
     if not (facts.ucx and transports.matching("srd", facts.ucx.usable or [])):
         return
     binding = facts.binding

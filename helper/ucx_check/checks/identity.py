@@ -1,4 +1,4 @@
-"""Whether what was loaded is what the build used."""
+"""Judges whether the binding and the UCX that were loaded are those of the build."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def _wheel_remedy(binding: Binding) -> str:
 
 
 def _foreign_remedy(facts: NodeFacts, paths: Iterable[str]) -> str:
-    """For the way by which these files most likely got into the process."""
+    """Returns the remedy for the likeliest way by which these files got into the process."""
     homes = {os.path.dirname(path) for path in paths}
     preloaded = facts.environment.get("LD_PRELOAD", "")
     listed = map(os.path.normpath, facts.environment.get("LD_LIBRARY_PATH", "").split(":"))
@@ -212,7 +212,7 @@ def _without_record(facts: NodeFacts, loaded: Loaded) -> Iterator[Finding]:
 
 
 def foreign_plugins(facts: NodeFacts) -> Iterator[Finding]:
-    """No failure, since EasyBuild's UCX-CUDA is such a second directory."""
+    """Warns of plug-ins from another directory. EasyBuild's UCX-CUDA is one, and works."""
     if facts.ucx and facts.ucx.foreign_plugins:
         lines = ["Plug-ins were loaded from outside this UCX:", *facts.ucx.foreign_plugins]
         remedy = "Unless they were built for it, correct UCX_MODULE_DIR."

@@ -1,4 +1,4 @@
-"""Whether the user's job would load what the check has loaded."""
+"""Judges whether the user's job would load what the check has loaded."""
 
 import os
 from typing import Iterator

@@ -1,4 +1,4 @@
-"""Whether a link is far slower than it should be, and which node is the likely cause."""
+"""Judges whether a link is far slower than it should be, and which node is the likely cause."""
 
 import bisect
 from typing import Collection, Dict, Iterable, Iterator, List, Optional, Sequence, Set
@@ -12,7 +12,7 @@ NAME = "links"
 SHARE_OF_PORT, SHARE_OF_OTHERS = 1 / 10, 1 / 4
 # One Python process cannot fill a faster port than these. In bytes a second.
 FASTEST_TCP_PORT, FASTEST_PORT = 10e9 / 8, 100e9 / 8
-# For a port that states no rate, as in a virtual machine.
+# This is assumed of a port that states no rate, as in a virtual machine.
 SLOWEST_USUAL_PORT = 1e9 / 8
 MOST_LINES = 16
 # With less of a core, the two ends wait for their turns, and not for the link.
@@ -47,7 +47,7 @@ def _below_others(links: Sequence[LinkSpeed]) -> Dict[int, str]:
 
 
 def slow(links: Sequence[LinkSpeed]) -> Dict[int, str]:
-    """What each slow link is far below, by its place."""
+    """Returns the rate that each slow link is far below, in words, by the link's index."""
     others, found = _below_others(links), {}
     for place, link in enumerate(links):
         port = _below_port(link, link.bytes_per_second) if link.bytes_per_second else None
@@ -70,7 +70,7 @@ def _cleared(links: Sequence[LinkSpeed], bad: Collection[int]) -> Set[str]:
 
 
 def _likely_causes(links: Sequence[LinkSpeed], bad: Collection[int]) -> List[str]:
-    """The nodes that have only bad links, but for those whose neighbours explain that."""
+    """Returns the nodes that have only bad links, unless their neighbours explain that."""
     neighbours: Dict[str, Set[str]] = {}
     for place in sorted(bad):
         link = links[place]
@@ -160,7 +160,7 @@ def _broken(links: Sequence[LinkSpeed], bad: Sequence[int]) -> Iterator[Finding]
         remedy = "Run no job on these nodes. Have their memory and network adapters tested."
         yield Finding(NAME, FAIL, message, remedy)
     if failed := [line for line, is_changed in errors if not is_changed]:
-        # Or the finding of the slow links names it.
+        # If links are slow too, their finding names the cause.
         cause = [] if bad else [_cause(links, bad)]
         lines = ["A link broke down while it was timed:", *_lines(failed), *filter(None, cause)]
         remedy = (
@@ -189,7 +189,7 @@ def _busy(links: Sequence[LinkSpeed], places: Iterable[int]) -> Iterator[Finding
 
 
 def judge_links(links: Sequence[LinkSpeed], least: Optional[float]) -> Iterator[Finding]:
-    """`least` is the rate that is required."""
+    """Judges the timed links. `least` is the required rate in bytes a second, if any."""
     failing = dict.fromkeys(too_slow(links, least), f"below the required {rate_text(least or 0)}")
     suspects = {*failing, *slow(links)}
     busy = sorted(at for at in suspects if (links[at].core_share or 1) < BUSY_SHARE)

@@ -1,4 +1,4 @@
-"""The address that the binding picks, and the devices that UCX has to choose from."""
+"""Judges the address that the binding picks, and the devices that UCX has to choose from."""
 
 from typing import Iterator, Optional
 
@@ -15,7 +15,7 @@ def _best(facts: NodeFacts) -> Optional[Interface]:
 
 
 def address(facts: NodeFacts) -> Iterator[Finding]:
-    """Users' programs listen and connect at get_address()."""
+    """Judges what get_address() gives, since users' programs listen and connect there."""
     if not facts.loaded:
         return
     best, given = _best(facts), facts.loaded.address

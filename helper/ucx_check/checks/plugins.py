@@ -1,4 +1,4 @@
-"""UCX's plug-ins that do not load, or that are gone since the build."""
+"""Reports UCX's plug-ins that do not load, or that are gone since the build."""
 
 import re
 from typing import Dict, Iterator, List

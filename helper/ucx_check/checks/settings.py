@@ -1,4 +1,4 @@
-"""What the build, the settings and UCX itself have to say."""
+"""Reports the build's notes, the settings in force, and UCX's own warnings."""
 
 import shlex
 from typing import Dict, Iterator, Mapping
@@ -84,7 +84,7 @@ def ucx_warnings(facts: NodeFacts) -> Iterator[Finding]:
 
 
 def senders_warnings(sender: NodeFacts, moved: Transfer) -> Iterator[Finding]:
-    """Some come only when UCX opens its transports."""
+    """Yields the warnings that UCX printed only once it had opened its transports."""
     known, ucx_info = (
         (sender.ucx.warnings, sender.ucx.ucx_info) if sender.ucx else ([], "ucx_info")
     )

@@ -1,4 +1,4 @@
-"""Whether data moved to the next task, and whether it took the way that it should."""
+"""Judges whether data moved to the next task, and whether it took the right transport."""
 
 from typing import Iterator, List, NamedTuple, Optional, Sequence
 
@@ -12,12 +12,12 @@ from .settings import as_typed, senders_warnings
 
 
 class EchoFacts(NamedTuple):
-    """In a ring of one, the peer is the sender."""
+    """An echo with its two ends. Where there is only one task, the peer is the sender."""
 
     echo: Echo
     sender: NodeFacts
     peer: NodeFacts
-    # Any of these transports.
+    # Any one of these transports meets the requirement.
     required: Sequence[str] = ()
 
     @property
@@ -90,7 +90,10 @@ def mtu(facts: EchoFacts) -> Iterator[Finding]:
 
 
 def late_connection(facts: EchoFacts) -> Iterator[Finding]:
-    """The check is more patient than a user's program, but also loads the node more."""
+    """Warns if connecting took longer than the binding would wait in a user's program.
+
+    It does not fail, because the check loads the node more than a job does.
+    """
     binding = facts.sender.binding
     if facts.echo.transfer and facts.echo.transfer.connected_late:
         message = (
@@ -124,7 +127,7 @@ def echoed(facts: EchoFacts) -> Iterator[Finding]:
 
 
 def crashes(facts: EchoFacts) -> Iterator[Finding]:
-    """Though data moved through another address. A job may take either."""
+    """Fails an address that crashed a transfer, though another worked. A job may take either."""
     for address, error in facts.echo.dead_ends.items() if facts.echo.transfer else ():
         if error.startswith(CRASHED):
             message = f"A transfer through {address} of {facts.peer.host} {error}"
@@ -138,7 +141,7 @@ def _interface_name(node: NodeFacts, address: Optional[str]) -> str:
 
 
 def jobs_addresses(facts: EchoFacts) -> Iterator[Finding]:
-    """The check picks a good address for itself. A user's program takes what it is given."""
+    """Reports a dead address that a user's program would be given, and the check avoided."""
     moved, peer = facts.echo.transfer, facts.peer
     if not (moved and peer.loaded):
         return
@@ -153,7 +156,7 @@ def jobs_addresses(facts: EchoFacts) -> Iterator[Finding]:
                 f"On {peer.host}, {picker} picks {address} of {_interface_name(peer, address)}, "
                 f"through which no data moves from {facts.sender.host}. Through {good} it does."
             )
-            # Only some jobs use the second.
+            # Every program takes get_address(), while only some are Dask's.
             verdict = FAIL if not place and peer.purpose == FOR_JOBS else WARN
             if moved.connected_late:
                 verdict, remedy = WARN, f"It may only be slow: raise --timeout. If not: {remedy}"

@@ -1,4 +1,4 @@
-"""One task's part: it listens, echoes data off the next task, and then follows orders."""
+"""Plays one task's part: it listens, echoes data off the next task, and then follows orders."""
 
 import contextlib
 import time
@@ -33,7 +33,7 @@ def _unequal_mtus(own: NodeFacts, peer: NodeFacts, ways: List[str]) -> Optional[
 
 
 class Agent(contextlib.ExitStack):
-    """Closing it ends the task's listener, its link to the next task, and any server."""
+    """An agent owns the task's listener, link and servers. Closing it ends them all."""
 
     def __init__(self, rank: int, node: NodeFacts, request: gather.Request) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class Agent(contextlib.ExitStack):
     def _dead_ends_of_jobs(
         self, peer: NodeFacts, far: Union[Listener, Socket], first: str
     ) -> Dict[str, str]:
-        """A user's program connects where get_address() or Dask says, not where we would."""
+        """Tries the addresses that get_address() and Dask would pick, and returns the errors."""
         published = {peer.loaded and peer.loaded.address, peer.routed_address} - {first, LOOPBACK}
         found: Dict[str, str] = {}
         for address in published.intersection(transfer.ways(self._node, peer)):
@@ -78,7 +78,7 @@ class Agent(contextlib.ExitStack):
         link.deadline -= (link.deadline - time.monotonic()) * (1 - SENDERS_SHARE_OF_TIME)
         echo = Echo()
         try:
-            # First, since a listener rests only on its latest connection.
+            # These come first, since a listener sleeps only on its latest connection.
             echo.dead_ends = self._dead_ends_of_jobs(peer, far, ways[0])
             echo.transfer = link.echo(far, ways)
             ways = [echo.transfer.address]
@@ -162,7 +162,7 @@ class Agent(contextlib.ExitStack):
         return Reply()
 
     def _end_dask(self, *_: object) -> Reply:
-        """Only task 0 has a script that answers. Here, the only news is the task's own end."""
+        """Replies with the error of this task's `ucx-dask run`, if that has ended with one."""
         assert self._dask
         try:
             if self._dask.has_news() and self._dask.printed():

@@ -1,4 +1,4 @@
-"""This process's place among those that a launcher started together."""
+"""Finds this process's place among those that a launcher has started together."""
 
 import os
 import re
@@ -21,7 +21,7 @@ RUN_VARIABLES = (
 
 
 class Launcher(NamedTuple):
-    """The names of its variables."""
+    """A launcher is known by the names of the variables that it sets."""
 
     # All of these are set, beside `size`.
     signs: Tuple[str, ...]
@@ -69,7 +69,7 @@ class Task(NamedTuple):
 
 
 def expand_hostlist(hostlist: str) -> List[str]:
-    """Slurm's gpu[08-10,12],login as single names."""
+    """Expands a list of Slurm's, such as gpu[08-10,12],login, into single names."""
     names = []
     for pattern in re.findall(r"(?:\[[^\]]*\]|[^,\[])+", hostlist):
         head, bracket, rest = pattern.partition("[")
@@ -84,7 +84,7 @@ def expand_hostlist(hostlist: str) -> List[str]:
 
 
 def _hydra_run() -> str:
-    """MPICH's mpirun exports no name for a run, but tells its proxies where it listens."""
+    """Returns a name for a run of MPICH's mpirun, which exports none: its control port."""
     process = os.getppid()
     try:
         while process > 1:
@@ -100,7 +100,11 @@ def _hydra_run() -> str:
 
 
 def _typed_in_a_shell() -> bool:
-    """`srun --pty` gives one task a shell. Steps started there inherit its variables only."""
+    """Returns whether this process was started from the shell of `srun --pty`.
+
+    A step that is started from that shell inherits its variables too, but has slurmstepd as its
+    parent.
+    """
     try:
         os.close(os.open("/dev/tty", os.O_RDONLY))
     except OSError:
@@ -122,7 +126,7 @@ def is_launched(environ: Mapping[str, str]) -> bool:
 
 
 def current_task(environ: Mapping[str, str]) -> Optional[Task]:
-    """None for a process that was started alone, or by a launcher that is not known."""
+    """Returns this process's task, or None if it is alone or its launcher is not known."""
     launcher = _launcher(environ)
     if not (launcher and is_launched(environ)):
         return None
@@ -140,7 +144,10 @@ def current_task(environ: Mapping[str, str]) -> Optional[Task]:
 
 
 def sign_of_unknown_launcher(environ: Mapping[str, str]) -> Optional[str]:
-    """It may have been started by a known one, as the only task of that."""
+    """Returns a variable that shows a launcher whose tasks cannot meet, or None.
+
+    Such a launcher may itself run as the only task of a known one.
+    """
     signs = [sign for sign in OTHER_SIGNS if sign in environ]
     if known := _launcher(environ):
         # Any launcher may offer PMI to its tasks.

@@ -1,4 +1,4 @@
-"""Where the tasks of one run leave their notes."""
+"""Passes notes between the tasks of one run."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ VERDICT = "verdict"
 
 
 class Mailbox:
-    """That of a task which is alone, and so waits for nobody."""
+    """This mailbox serves a task that is alone, and so waits for nobody."""
 
     task, shared_dir, directory = Task(0, 1, "", []), "", Path()
     # Whether others may be waiting for this task.
@@ -35,7 +35,7 @@ class Mailbox:
         self._notes[name] = content
 
     def read(self, name: str) -> object:
-        """None if there is no such note."""
+        """Returns the content of the note, or None if there is no such note."""
         return self._notes.get(name)
 
     def has(self, name: str) -> bool:
@@ -48,7 +48,10 @@ class Mailbox:
         return bool(condition())
 
     def wait_for_all(self, condition: Callable[[int], bool], deadline: float) -> bool:
-        """Task by task, so that each pause costs one look, however many tasks there are."""
+        """Waits until the condition holds for each rank, and returns whether it does.
+
+        It asks about one rank at a time, so a poll costs the same however many there are.
+        """
         pending = list(range(self.task.size))
 
         def none_pending() -> bool:
@@ -59,7 +62,7 @@ class Mailbox:
         return self.wait(none_pending, deadline)
 
     def claim_the_report(self) -> bool:
-        """True for one task only."""
+        """Returns True to the first task that asks, which is then the one to report."""
         return True
 
     def leave(self) -> None:
@@ -70,7 +73,7 @@ class Mailbox:
 
 
 class SharedMailbox(Mailbox):
-    """A private directory on a shared file system."""
+    """This mailbox is a private directory on a file system that the nodes share."""
 
     def __init__(self, given: Optional[Path], task: Task, command: str = "ucx-py-check") -> None:
         if not task.run and not given:
@@ -109,7 +112,7 @@ class SharedMailbox(Mailbox):
                 self._presence.touch(exist_ok=False)
             except FileExistsError:
                 raise taken from None
-            # Not compared with our own id, which NFS may squash.
+            # The owner is not compared with our own id, which NFS may squash.
             self._uid = self._presence.stat().st_uid
             if self.directory.lstat().st_uid != self._uid:
                 self._presence.unlink()
@@ -117,7 +120,7 @@ class SharedMailbox(Mailbox):
             self.joined = True
 
     def post(self, name: str, content: object) -> None:
-        """Nothing happens once the run is over."""
+        """Writes a note, which readers see whole or not at all. After the run, it does nothing."""
         try:
             with self._writing():
                 # It is new, and closed to others even if one of them has swapped the directory.

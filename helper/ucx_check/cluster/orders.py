@@ -27,13 +27,13 @@ class Order:
     # The name of a method of `agent.Agent`.
     action: str
     ranks: List[int]
-    # For each of those tasks, if it is to connect.
+    # If those tasks are to connect, each has a target.
     targets: List[Target] = field(default_factory=list)
-    # For what it starts. None takes a variable away.
+    # These variables are set for what the order starts. None unsets one.
     settings: Dict[str, Optional[str]] = field(default_factory=dict)
     memory: str = HOST
     plan: Plan = field(default_factory=list)
-    # Of a server that is to end.
+    # This names the server that is to end.
     port: int = 0
     # If it is given, all other tasks stop their listeners, and those not in `ranks` their senders.
     listening: Optional[List[int]] = None
@@ -47,7 +47,7 @@ class Order:
 
 @dataclass
 class Reply:
-    """With nothing in it, the task was done, or had no time."""
+    """A task answers an order with this. It is empty if the task is done, or had no time."""
 
     error: Optional[str] = None
     data_changed: bool = False
@@ -55,23 +55,23 @@ class Reply:
     speed: Optional[Speed] = None
     gpu_echo: Optional[GpuEcho] = None
     core_share: Optional[float] = None
-    # Of a server that has started.
+    # A server that has started listens here.
     socket: Optional[Socket] = None
 
 
-# Gives None for an order to other tasks.
+# It returns None for an order to other tasks.
 Perform = Callable[[Order], Optional[Reply]]
 
 
 class Dispatcher:
-    """Task 0's side."""
+    """Task 0 gives its orders through this, and collects the replies."""
 
     def __init__(self, mailbox: Mailbox, perform: Perform, deadline: float) -> None:
         self._mailbox, self._perform, self.deadline = mailbox, perform, deadline
         self._numbers, self.directory = itertools.count(), mailbox.directory
 
     def tell(self, order: Order) -> int:
-        """Gives the order's number. Each task follows its orders by those."""
+        """Posts the order, performs task 0's part of it, and returns the order's number."""
         number = next(self._numbers)
         order = replace(order, seconds=self.deadline - time.monotonic())
         self._mailbox.post(f"order.{number}", asdict(order))
@@ -87,11 +87,11 @@ class Dispatcher:
         return [mailbox.read(f"reply.{number}.{rank}") for rank in order.ranks]
 
     def ask(self, order: Order) -> List[Reply]:
-        """The reply of each of the order's tasks. One that is late has an empty one."""
+        """Returns the reply of each of the order's tasks. That of a late task is empty."""
         return [decode(Reply, note or {}) for note in self._replies(order, self.deadline)]
 
     def silent(self, order: Order, deadline: float) -> List[int]:
-        """Those of the order's tasks that do not reply by then."""
+        """Gives the order, and returns the ranks that have not replied by the deadline."""
         return [
             rank for rank, note in zip(order.ranks, self._replies(order, deadline)) if not note
         ]
@@ -103,7 +103,7 @@ def _reply(mailbox: Mailbox, number: int, order: Order, perform: Perform) -> Non
 
 
 def follow(mailbox: Mailbox, perform: Perform, deadline: float) -> None:
-    """Until the run is over."""
+    """Performs task 0's orders in turn, until the run is over."""
     for number in itertools.count():
         name = f"order.{number}"
         mailbox.wait(

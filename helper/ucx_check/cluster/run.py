@@ -1,4 +1,4 @@
-"""A run from start to end: the tasks join, one concludes for all, and all learn the verdict."""
+"""Runs the check: the tasks join, one of them reports for all, and all learn the verdict."""
 
 import contextlib
 import socket
@@ -66,7 +66,7 @@ def _take_part(mailbox: Mailbox, request: Request, held: contextlib.ExitStack) -
 
 
 def _spare(deadline: float) -> float:
-    """The seconds that the coordinator leaves, in which to learn whether a task has died."""
+    """Returns the seconds that task 0 keeps back, in which to learn whether a task has died."""
     left = deadline - time.monotonic()
     return min(left / 2, max(left * (1 - COORDINATORS_SHARE_OF_TIME), 1.5 * SECONDS_TO_REPLY))
 
@@ -117,7 +117,7 @@ def _take_part_and_wait(
 
 
 def _show_to_be_alive(mailbox: Mailbox, deadline: float) -> None:
-    """So that tasks which the launcher ends for another's fault are not taken for dead."""
+    """Posts that this task still ran, in case the launcher ends it for another's fault."""
     if not notes.has_finished(mailbox, mailbox.task.rank):
         notes.post_echo(mailbox, mailbox.task.rank, Echo())
     mailbox.wait_for_all(
@@ -133,7 +133,7 @@ def run(
     conclude: Callable[[RunFacts], bool],
     then: Optional[Sequel] = None,
 ) -> bool:
-    """Whether the run passed. `conclude` is called on one task only, with `blank` filled in."""
+    """Returns whether the run passed. One task calls `conclude`, with `blank` filled in."""
     task, deadline = mailbox.task, request.deadline
     margin = min(LONGEST_MARGIN, (deadline - time.monotonic()) / 10) if task.size > 1 else 0.0
     interrupted = False
@@ -159,7 +159,7 @@ def run(
         reporting = mailbox.claim_the_report() or not mailbox.wait(mailbox.is_over, soon())
         if reporting:
             facts = replace(_met(mailbox, blank), survey=notes.survey_of(mailbox))
-            # Shown before any task exits, since a launcher may then kill the rest.
+            # The report is shown before any task exits, since a launcher may then kill the rest.
             mailbox.post(VERDICT, conclude(replace(facts, interrupted=interrupted)))
         verdict = mailbox.read(VERDICT)
         mailbox.leave()

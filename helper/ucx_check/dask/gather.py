@@ -26,12 +26,12 @@ from ..worker.protocol import RunJob, Scheduler, UseBinding, Workers
 # Dask's own limit is longer than most people would wait.
 LONGEST_CONNECT = 15.0
 LONGEST_COMPARISON, SECONDS_TO_KNOCK, SECONDS_TO_END = 20.0, 1.0, 2.0
-# With no launcher.
+# With no launcher, the job has this many workers.
 LOCAL_WORKERS = 2
 
 
 class Stopped(Exception):
-    """The facts say why."""
+    """The gathering cannot go on. Its failure has been recorded in the facts."""
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ def _step(found: Dask, name: str) -> Iterator[None]:
 
 
 def as_dask_is_set(request: Request, scheduler: Union[str, Path, None]) -> Request:
-    """Makes the request one for the job that the user's Dask would run."""
+    """Returns the request, changed to the binding and protocol that Dask is set to use."""
     settings = protocol.DaskSettings()
     # A Dask that cannot be imported has its own finding later.
     with Worker("dask_settings", request.deadline, request.environ) as worker:
@@ -65,7 +65,10 @@ def as_dask_is_set(request: Request, scheduler: Union[str, Path, None]) -> Reque
 
 
 def _echo_as_dask_would(found: Dask, coordinator: Coordinator, request: Request) -> None:
-    """A cluster on ucx:// does not tell which transport it takes, and hangs where this fails."""
+    """Echoes data under the UCX settings that Dask derives for its own ucx://.
+
+    A cluster on ucx:// does not tell which transport it takes, and hangs where this fails.
+    """
     node, ways = coordinator.facts.nodes[0], coordinator.ways(0, 0)
     if settings := found.settings_in_force(node.environment):
         terms = Terms.of(request, node).changed(settings)
@@ -77,7 +80,7 @@ def _echo_as_dask_would(found: Dask, coordinator: Coordinator, request: Request)
 
 
 def _job(found: Dask, coordinator: Coordinator, request: Request) -> None:
-    """Each task of the check becomes a task of `ucx-dask run`, whose script is ours."""
+    """Runs the check's job, for which each task of the check starts one of `ucx-dask run`."""
     facts, dispatcher = coordinator.facts, coordinator.dispatcher
     others = list(range(1, len(facts.tasks)))
     options = [f"--shared-dir={dispatcher.directory}" if others else f"--workers={LOCAL_WORKERS}"]
@@ -97,7 +100,7 @@ def _job(found: Dask, coordinator: Coordinator, request: Request) -> None:
                     break
             raise
         found.job, found.workers, found.ports = job, workers.workers, workers.ports
-        # Only for comparison, so its failure is none of the check's.
+        # This run is only a comparison, so its failure does not fail the check.
         with contextlib.suppress(WorkerFailure):
             patience = min(LONGEST_COMPARISON, (request.deadline - time.monotonic()) / 2)
             found.tcp_job = script.answer(Job, patience)
@@ -114,7 +117,7 @@ def _own_cluster(found: Dask, coordinator: Coordinator, request: Request) -> Non
 
 
 def _address_in(file: Path) -> str:
-    """Read here, since Dask would wait for ever for a file that is not there."""
+    """Reads a scheduler file. Dask itself would wait for ever for one that is not there."""
     try:
         return str(json.loads(file.read_bytes())["address"].strip())
     except (ValueError, LookupError, TypeError, AttributeError):

@@ -1,4 +1,4 @@
-"""Facts and messages cross between processes as JSON."""
+"""Decodes the facts and messages that cross between processes as JSON."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ _fields = functools.lru_cache(maxsize=None)(typing.get_type_hints)
 
 
 def decode(kind: Type[T], value: object) -> T:
-    """The reverse of `asdict`. Unknown keys are left out: a later release may have stored them."""
+    """Reverses `asdict`. It skips unknown keys, which a later release may have stored."""
     return typing.cast(T, _decode(kind, value))
 
 

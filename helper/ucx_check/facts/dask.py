@@ -1,4 +1,4 @@
-"""What is known of Dask, and of a cluster."""
+"""Defines the facts that the check gathers about Dask and about a cluster."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -11,11 +11,11 @@ TLS_UCX = "tls+ucx"
 
 @dataclass
 class Stack:
-    """The Dask that is installed."""
+    """This describes the installed Dask, and its backend for the binding."""
 
     dask: str
     distributed: str
-    # tls+ucx, or else ucx or ucxx. None if no backend serves the binding.
+    # It is tls+ucx, or else ucx or ucxx, or None if no backend serves the binding.
     protocol: Optional[str]
     backend: str
     # The UCX variables that Dask derives for ucx://. None if it does not tell.
@@ -35,7 +35,7 @@ class Stack:
 
 @dataclass
 class Framing:
-    """Whether each side has the backend's `multi-buffer`. Sides that differ must not meet."""
+    """This says which sides have the backend's `multi-buffer`. Sides that differ crash."""
 
     here: bool = False
     there: bool = False
@@ -43,9 +43,9 @@ class Framing:
 
 @dataclass
 class Route:
-    """How a worker sends large frames to one peer, as `ucx_dask.status` has it."""
+    """This is how a worker sends large frames to one peer, as `ucx_dask.status` reports it."""
 
-    # ucx or tls.
+    # It is ucx or tls.
     route: str
     transports: Optional[List[str]] = None
     ucx_bytes: int = 0
@@ -64,7 +64,7 @@ class Route:
 
 @dataclass
 class Port:
-    """A TCP port that a process of the cluster listens on."""
+    """A process of the cluster listens on this TCP port."""
 
     process: str
     host: str
@@ -90,7 +90,7 @@ class DaskWorker:
     error: Optional[str] = None
     # The error of each worker that it could not exchange data with, by that one's address.
     unreachable: Dict[str, str] = field(default_factory=dict)
-    # To each worker that it has sent to, by that one's address.
+    # It has a route to each worker that it has sent to, by that one's address.
     routes: Dict[str, Route] = field(default_factory=dict)
     # The states of its InfiniBand and RoCE ports, and the name of any other RDMA fabric.
     rdma_ports: Dict[str, str] = field(default_factory=dict)
@@ -102,7 +102,7 @@ class DaskWorker:
 
 @dataclass
 class GpuJob:
-    """An exchange of CuPy's arrays."""
+    """This is the outcome of an exchange of CuPy's arrays between the workers."""
 
     bytes: int = 0
     error: Optional[str] = None
@@ -112,14 +112,14 @@ class GpuJob:
 class Job:
     bytes: int
     seconds: float
-    # Of all its runs.
+    # This counts all runs of the job.
     ucx_bytes: int = 0
     gpu: Optional[GpuJob] = None
 
 
 @dataclass
 class Failure:
-    """Of the step at which the gathering stopped."""
+    """The gathering stopped at this step, for this cause."""
 
     step: str
     cause: str
@@ -133,17 +133,17 @@ FILE, CONNECT, DESCRIBE = "file", "connect", "describe"
 
 @dataclass
 class Dask:
-    """Its fields are the keys of --json's `dask`. What was not found out is None."""
+    """These fields are the keys of --json's `dask`. What was not found out is None."""
 
     stack: Optional[Stack] = None
-    # Of a running cluster.
+    # A scheduler is named only where a running cluster is examined.
     scheduler: Optional[str] = None
     workers: Optional[List[DaskWorker]] = None
     ports: List[Port] = field(default_factory=list)
     job: Optional[Job] = None
     # The same job on the same cluster, with UCX turned off.
     tcp_job: Optional[Job] = None
-    # Under the settings that Dask derives for ucx://.
+    # These echoes ran under the settings that Dask derives for ucx://.
     echo: Optional[Transfer] = None
     gpu_echo: Optional[GpuEcho] = None
     framing: Optional[Framing] = None
@@ -152,6 +152,6 @@ class Dask:
     failure: Optional[Failure] = None
 
     def settings_in_force(self, environment: Dict[str, str]) -> Dict[str, str]:
-        """The environment wins over Dask's configuration."""
+        """Returns the UCX settings that Dask derives, less those that a variable overrides."""
         derived = (self.stack and self.stack.settings) or {}
         return {name: value for name, value in derived.items() if name not in environment}

@@ -1,4 +1,4 @@
-"""What is known of one node. `node.gather` fills it in, and `checks` judges it."""
+"""Defines the facts of one node. `node.gather` fills them in, and `checks` judges them."""
 
 import re
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ def version_numbers(version: str) -> List[int]:
 
 class Interface(NamedTuple):
     name: str
-    # Empty if it has none of IPv4.
+    # It is empty if the interface has no IPv4 address.
     address: str
     mtu: int = 1500
     is_infiniband: bool = False
@@ -44,7 +44,7 @@ class BuiltUcx:
 class Record:
     binding_dir: str
     ucx: BuiltUcx
-    # For each library, such as ucp or hwloc.
+    # Each library, such as ucp or hwloc, has its directory here.
     lib_dirs: Dict[str, str]
     notes: List[str]
     # Older records have none.
@@ -59,22 +59,22 @@ class Gpus:
 
 @dataclass
 class CudaDevices:
-    """Those that the driver shows to the job."""
+    """These are the GPUs that the driver shows to the job."""
 
     names: List[str]
     # Whether one of them serves a single process at a time.
     exclusive: bool = False
-    # The driver's, or the loader's if there is no driver.
+    # This is the driver's error, or the loader's if there is no driver.
     failure: str = ""
 
 
 class Library(NamedTuple):
-    """A file that the binding has loaded."""
+    """The binding has loaded this file."""
 
-    # Such as ucp or hwloc.
+    # The name has no prefix or suffix, as in ucp or hwloc.
     name: str
     path: str
-    # Of the UCX in its directory.
+    # This is the version of the UCX in the file's directory.
     version: Optional[str] = None
     # Of the directories that the record and the run path name, those that hold this very file.
     held_by: Sequence[str] = ()
@@ -83,7 +83,7 @@ class Library(NamedTuple):
 
 @dataclass
 class Loaded:
-    """The binding, once imported."""
+    """This describes the binding, once it has been imported."""
 
     version: Optional[str]
     path: str
@@ -106,7 +106,7 @@ class Loaded:
 
 @dataclass
 class Ucx:
-    """What the loaded UCX can do here."""
+    """This is what the loaded UCX can do on this node."""
 
     built: List[str]
     thread_support: Optional[bool]
@@ -131,7 +131,7 @@ class OtherPython(NamedTuple):
 class OtherUcx(NamedTuple):
     libucp: str
     version: Optional[str]
-    # Of the MPI that is linked to it. None for one on LD_LIBRARY_PATH.
+    # An MPI that is linked to it has this mpirun. It is None for a UCX on LD_LIBRARY_PATH.
     mpirun: Optional[str] = None
 
 
@@ -145,9 +145,9 @@ class Nvml:
 
 @dataclass
 class NodeFacts:
-    """A part that is None was not examined."""
+    """This is all that is known of one node. A part that is None was not examined."""
 
-    # The binding's.
+    # The binding is imported by this name.
     module: str
     host: str = ""
     purpose: str = FOR_JOBS
@@ -160,18 +160,18 @@ class NodeFacts:
     sites_load_error: Optional[str] = None
     # Nodes with the same, as containers have, share their cores.
     boot_id: str = ""
-    # Only the variables that steer UCX.
+    # It has only the variables that steer UCX.
     environment: Dict[str, str] = field(default_factory=dict)
     # The state of each, under the name that UCX gives it.
     rdma_ports: Dict[str, str] = field(default_factory=dict)
     # In bytes a second, of the RDMA ports and the interfaces that state one.
     port_rates: Dict[str, float] = field(default_factory=dict)
-    # In bytes. None is no limit.
+    # The first limit is in bytes. None means that there is none.
     locked_memory: Optional[int] = None
     open_files: Optional[int] = None
-    # With an IPv4 address, the best first.
+    # These have an IPv4 address. The best comes first.
     interfaces: List[Interface] = field(default_factory=list)
-    # Those that are up, and have none.
+    # These are up, and have no IPv4 address.
     unaddressed: List[Interface] = field(default_factory=list)
     # What Dask publishes unless it is told otherwise, if the node has a default route.
     routed_address: Optional[str] = None
@@ -220,12 +220,12 @@ class NodeFacts:
 
     @property
     def has_gpu(self) -> bool:
-        """Whether the job has one."""
+        """Returns whether the job may use a GPU, and not merely whether the node has one."""
         return bool(self.cuda and self.cuda.names)
 
     @property
     def gpu_names(self) -> Optional[List[str]]:
-        """The node's, as pynvml lists them."""
+        """Returns the node's GPUs as pynvml lists them, or None if it cannot."""
         return self.nvml.gpus.names if self.nvml and self.nvml.gpus else None
 
     @property
@@ -236,20 +236,20 @@ class NodeFacts:
         return next((each for each in self.interfaces if each.address == address), None)
 
     def port_rate(self, carriers: Sequence[str]) -> Optional[float]:
-        """Of the fastest among transports such as tcp/eth0, or rc_mlx5/mlx5_0:1/path0."""
+        """Returns the rate of the fastest port under transports such as rc_mlx5/mlx5_0:1."""
         devices = {carrier.split("/")[1] for carrier in carriers if "/" in carrier}
         return max(
             (self.port_rates[name] for name in devices & self.port_rates.keys()), default=None
         )
 
     def file_settings(self) -> Dict[str, str]:
-        """Those of the ucx.conf files that no variable overrides."""
+        """Returns the settings of the ucx.conf files that no variable overrides."""
         merged = {k: v for settings in self.config_files.values() for k, v in settings.items()}
         variables = {*self.environment, *(self.loaded.settings if self.loaded else ())}
         return {name: value for name, value in merged.items() if name not in variables}
 
     def source_of(self, variable: str) -> Optional[str]:
-        """Such as `UCX_TLS=tcp`, or `UCX_TLS=tcp in /home/ucx.conf`. None if it is not set."""
+        """Returns words such as `UCX_TLS=tcp in /home/ucx.conf`, or None if it is not set."""
         if variable in self.environment:
             return f"{variable}={self.environment[variable]}"
         if self.loaded and variable in self.loaded.settings:

@@ -1,4 +1,4 @@
-"""All that is known of a run, once the facts of its tasks have met."""
+"""Defines the facts of a whole run, once those of its tasks have been collected."""
 
 from dataclasses import dataclass, field
 from typing import List, NamedTuple, Optional, Sequence, Tuple
@@ -10,11 +10,11 @@ from .node import NodeFacts
 
 
 class Demands(NamedTuple):
-    """What the user wants the check to fail without."""
+    """The user wants the check to fail unless it finds these."""
 
-    # Any of these, for host memory.
+    # Host memory must take one of these.
     transports: Sequence[str] = ()
-    # In bytes a second.
+    # It is in bytes a second.
     bandwidth: Optional[float] = None
     gpu: bool = False
     cuda_ipc: bool = False
@@ -22,7 +22,7 @@ class Demands(NamedTuple):
 
 @dataclass
 class TaskFacts:
-    """Each part is None unless the task got that far."""
+    """This is what one task has posted. Each part is None unless the task got that far."""
 
     host: Optional[str] = None
     node: Optional[NodeFacts] = None
@@ -37,7 +37,7 @@ class TaskFacts:
 
 @dataclass
 class Survey:
-    """What task 0 had measured, once all had echoed."""
+    """Task 0 has these measured, once every task has echoed."""
 
     links: List[LinkSpeed] = field(default_factory=list)
     gpu_echoes: List[GpuEcho] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Survey:
 
 
 class Solitude(NamedTuple):
-    """The signs that the user meant to check more than this one node."""
+    """The task is alone, though the user meant to check more than this one node."""
 
     # The variable of a launcher whose tasks cannot be joined.
     launcher_sign: Optional[str] = None
@@ -70,7 +70,7 @@ class RunFacts:
 
     @property
     def hosts(self) -> List[str]:
-        """Those that joined."""
+        """Returns the hosts whose tasks have joined, each once."""
         return list(dict.fromkeys(task.host for task in self.tasks if task.host))
 
     @property
@@ -78,11 +78,11 @@ class RunFacts:
         return [task.node for task in self.tasks if task.node]
 
     def link_from(self, rank: int) -> Tuple[TaskFacts, TaskFacts]:
-        """That task, and the next."""
+        """Returns the task of that rank, and the next one in the ring."""
         return self.tasks[rank], self.tasks[(rank + 1) % len(self.tasks)]
 
     def speaks_for_gpus(self, rank: int) -> bool:
-        """One task does on each node: the first that has a GPU, or else the first."""
+        """Returns whether this is its node's first task with a GPU, or else its first task."""
         host = self.tasks[rank].host
         neighbours = [place for place, task in enumerate(self.tasks) if task.host == host]
         return rank == min(neighbours, key=lambda place: not self.tasks[place].has_gpu)
@@ -93,6 +93,6 @@ class RunFacts:
         return own if own and self.speaks_for_gpus(rank) else []
 
     def gpu_ranks(self) -> List[int]:
-        """One task of each node that has a GPU. More would only fill it."""
+        """Returns one task of each node that has a GPU. More would only fill its memory."""
         having = (rank for rank, task in enumerate(self.tasks) if task.has_gpu)
         return list(filter(self.speaks_for_gpus, having))

@@ -1,4 +1,4 @@
-"""An echo from GPU memory, and the further ones that find out why it failed or went slowly."""
+"""Echoes from GPU memory, and echoes again to find out why that failed or went slowly."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def second_gpu(devices: Optional[CudaDevices], environ: Mapping[str, str]) -> Dict[str, str]:
-    """The settings under which the job's second GPU comes first, if it has one."""
+    """Returns the settings under which the job's second GPU comes first, if it has one."""
     if not devices or (count := len(devices.names)) < 2:
         return {}
     given = environ.get(VISIBLE, ",".join(map(str, range(count)))).split(",")[:count]
@@ -29,12 +29,12 @@ def second_gpu(devices: Optional[CudaDevices], environ: Mapping[str, str]) -> Di
 
 
 def terms_on_gpu(terms: Terms, devices: CudaDevices) -> Terms:
-    """The sender takes the job's first GPU, and the listener its second if there is one."""
+    """Gives the sender the job's first GPU, and the listener its second if there is one."""
     terms = terms._replace(memory=CUDA, listeners_memory=CUDA)
     if settings := second_gpu(devices, terms.environ):
         return terms._replace(listeners_settings=settings)
     if devices.exclusive:
-        # Or the check would find the GPU busy with its own other end.
+        # The check would otherwise find the GPU busy with its own other end.
         return terms._replace(
             listeners_memory=HOST, listeners_settings=terms.binding.without_thread
         )

@@ -1,4 +1,4 @@
-"""A link between two workers, on one node or two. The ring and `bench` both use it."""
+"""Links two workers, on one node or two. The ring and `bench` both use it."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ class TransferFailure(WorkerFailure):
 
 
 class Terms(NamedTuple):
-    """What the workers of a link run under."""
+    """The two workers of a link are started with this configuration."""
 
     binding: Binding
     deadline: float
@@ -39,7 +39,7 @@ class Terms(NamedTuple):
     first_imports: Sequence[str] = ()
     # Those of ucx.conf that are in force. UCX warns of an unused one only in the environment.
     file_settings: Mapping[str, str] = {}
-    # The sender's, and the listener's.
+    # The sender has its buffers in the first, and the listener in the second.
     memory: str = HOST
     listeners_memory: str = HOST
     listeners_settings: Mapping[str, str] = {}
@@ -52,7 +52,7 @@ class Terms(NamedTuple):
         return cls(node.binding, request.deadline, environ, imports, node.file_settings())
 
     def changed(self, settings: Mapping[str, Optional[str]]) -> "Terms":
-        """None takes a variable away."""
+        """Returns a copy with these variables set. A value of None unsets one."""
         merged = {**self.environ, **settings}
         return self._replace(environ={k: v for k, v in merged.items() if v is not None})
 
@@ -74,14 +74,14 @@ class Terms(NamedTuple):
 
 
 class Socket(NamedTuple):
-    """Of a listener, which answers only those who have the secret."""
+    """A listener has this port, and answers only those who have the secret."""
 
     port: int
     secret: str
 
 
 class Listener(contextlib.ExitStack):
-    """The far end of a link, started on this node."""
+    """This is the far end of a link, started on this node."""
 
     def __init__(self, terms: Terms) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class Listener(contextlib.ExitStack):
 
     @functools.cached_property
     def socket(self) -> Socket:
-        """Waits until it listens."""
+        """Waits until the worker listens, and returns its socket."""
         try:
             listening = self.worker.answer(protocol.Listening)
         except WorkerFailure as failure:
@@ -98,7 +98,7 @@ class Listener(contextlib.ExitStack):
 
 
 def ways(sender: NodeFacts, peer: NodeFacts) -> List[str]:
-    """The peer's addresses, the best first."""
+    """Returns the peer's addresses that the sender should try, the best first."""
     if peer.host == sender.host:
         # UCX 1.9 and 1.20 have trouble with loopback.
         return [*peer.addresses[:MOST_ADDRESSES_WITHIN_HOST], LOOPBACK]
@@ -107,33 +107,33 @@ def ways(sender: NodeFacts, peer: NodeFacts) -> List[str]:
 
 
 class Link(contextlib.ExitStack):
-    """The sending end. Closing it ends its workers."""
+    """This is the sending end of a link. Closing it ends its workers."""
 
     def __init__(self, terms: Terms) -> None:
         super().__init__()
         self._terms = terms
-        # Of what it is asked next. The workers live until that of the terms.
+        # This deadline is for the next request. The workers live until that of `terms`.
         self.deadline = terms.deadline
         # The seconds that each `time` may take, within that.
         self.patience = math.inf
         # In bytes a second, and rough: the echo's time includes all that goes with it.
         self.echo_rate = 0.0
-        # After an echo from GPU memory, if it can be told.
+        # An echo from GPU memory sets this, if the route can be told.
         self.gpu_route: Optional[str] = None
         # The error of each address that was tried in vain.
         self.dead_ends: Dict[str, str] = {}
-        # Known only if it is on this node.
+        # The listener is known only if it is on this node.
         self._listener: Optional[Listener] = None
-        # Started now, so that both ends import at once.
+        # A sender is started now, so that both ends import at once.
         self._spare: Optional[Worker] = self.enter_context(terms.start("send"))
-        # Once it is connected.
+        # This is the sender that has connected.
         self.sender: Optional[Worker] = None
 
     def time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
 
     def _told(self, failure: WorkerFailure) -> str:
-        """A listener that has died knows the cause better."""
+        """Returns the failure's text, with the listener's own error if that has died."""
         if self._listener and self._listener.worker.has_news():
             try:
                 self._listener.worker.answer(protocol.Started)
@@ -144,7 +144,7 @@ class Link(contextlib.ExitStack):
     def _echoed(
         self, sender: Worker, sizes: Sequence[int], patience: float
     ) -> Tuple[protocol.Echoed, str]:
-        """With UCX's text about the endpoint."""
+        """Echoes each size, and returns the answer with UCX's description of the endpoint."""
         sender.tell(protocol.Moves(ECHO, [(size, 0) for size in sizes]))
         echoed = sender.answer(protocol.Echoed, min(patience, self.time_left()))
         try:
@@ -188,7 +188,7 @@ class Link(contextlib.ExitStack):
     def echo(
         self, far: Union[Listener, Socket], addresses: Sequence[str], longest: float = math.inf
     ) -> Transfer:
-        """Connect through the first address that works, and verify an echo of each size."""
+        """Connects through the first address that works, and verifies an echo of each size."""
         self._listener, socket = (far, far.socket) if isinstance(far, Listener) else (None, far)
         changed = False
         for address in addresses:
@@ -216,7 +216,7 @@ class Link(contextlib.ExitStack):
         raise TransferFailure("\n".join(lines), data_changed=changed)
 
     def time(self, move: str, plan: Sequence[Tuple[int, int]]) -> List[float]:
-        """After `echo`: a figure for each size. `worker.moves.Leader` says what each move's is."""
+        """Returns a figure for each size, as `moves.Leader` defines it. `echo` must come first."""
         assert self.sender
         self.sender.tell(protocol.Moves(move, list(plan)))
         try:
@@ -229,6 +229,6 @@ class Link(contextlib.ExitStack):
 def ends(
     terms: Terms, held: contextlib.ExitStack, far: Optional[Socket] = None
 ) -> Tuple[Link, Union[Listener, Socket]]:
-    """Both ends, for `echo`. Without `far`, the listener is on this node too."""
+    """Starts both ends of a link. Without `far`, the listener is on this node too."""
     listener = far or held.enter_context(Listener(terms))
     return held.enter_context(Link(terms)), listener

@@ -29,7 +29,7 @@ SECONDS_TO_SPIN = 0.2
 
 
 class Request(NamedTuple):
-    """What to check, and under which conditions."""
+    """This says what to check, and under which conditions."""
 
     # The first that is installed is checked.
     bindings: Sequence[Binding]
@@ -37,7 +37,7 @@ class Request(NamedTuple):
     # On the monotonic clock.
     deadline: float
     environ: Mapping[str, str]
-    # That of the workers which import the binding.
+    # The workers that import the binding get this environment.
     worker_environ: Mapping[str, str]
     # Modules that the job imports ahead of the binding.
     first_imports: Sequence[str] = ()
@@ -60,7 +60,7 @@ def _limit(kind: int) -> Optional[int]:
 
 
 def _of_host(request: Request, host: str) -> NodeFacts:
-    """What needs no worker."""
+    """Returns the facts that can be read without starting a worker."""
     environ = request.environ
     interfaces = addresses.interfaces(environ.get("UCX_NET_DEVICES", ""))
     has_shared_memory = os.path.isdir(SHARED_MEMORY)
@@ -153,7 +153,7 @@ def _await_import(facts: NodeFacts, worker: Worker) -> Optional[protocol.Importe
 def _add_binding(
     facts: NodeFacts, worker: Worker, environ: Mapping[str, str]
 ) -> Optional[protocol.Imported]:
-    """`worker` has the role `describe`."""
+    """Has a worker in the role `describe` import the binding, and records the outcome."""
     records: Dict[str, Optional[Record]] = {
         module: record.along_path(BINDINGS[module], environ) for module in facts.asked
     }
@@ -178,7 +178,7 @@ def _add_surroundings(facts: NodeFacts, loaded: Loaded, environ: Mapping[str, st
 
 
 def _ucx(facts: NodeFacts, loaded: Loaded, worker: Worker, patience: float) -> Ucx:
-    """`worker` is the one that imported the binding."""
+    """Asks the worker that has imported the binding what its UCX can do."""
     libucp, libuct = (loaded.named(name)[0].path for name in ("ucp", "uct"))
     threads = libraries.has_thread_support(libucp, loaded.ucx_version)
     found = Ucx(
@@ -204,7 +204,7 @@ def _ucx(facts: NodeFacts, loaded: Loaded, worker: Worker, patience: float) -> U
 
 
 def _nvml(worker: Worker, patience: float) -> Nvml:
-    """`worker` has the role `gpus`."""
+    """Asks a worker in the role `gpus` what pynvml sees."""
     found = Nvml([])
     try:
         found.pynvml_files = worker.answer(protocol.PynvmlFiles, patience).paths
@@ -215,7 +215,7 @@ def _nvml(worker: Worker, patience: float) -> Nvml:
 
 
 def _cuda(worker: Worker, patience: float) -> CudaDevices:
-    """After `nvml`, from the same worker."""
+    """Asks the same worker what the CUDA driver shows. It must come after `_nvml`."""
     try:
         return worker.answer(CudaDevices, patience)
     except WorkerFailure as failure:
@@ -223,7 +223,7 @@ def _cuda(worker: Worker, patience: float) -> CudaDevices:
 
 
 def node(request: Request, host: str) -> NodeFacts:
-    """It opens no port."""
+    """Returns the facts of this node. It opens no port, so a build host can run it."""
     facts, deadline, environ = _of_host(request, host), request.deadline, request.environ
     audible = {**request.worker_environ, **ucx_log.AUDIBLE}
     with Worker("describe", deadline, audible) as ucx, Worker("gpus", deadline, environ) as nvml:
@@ -245,7 +245,7 @@ def node(request: Request, host: str) -> NodeFacts:
 
 
 def core_share() -> float:
-    """What a process that wants a whole core gets of one, now. A load average would lag."""
+    """Returns the share of a core that a busy process gets now. A load average would lag."""
     started, used = time.monotonic(), time.process_time()
     while (passed := time.monotonic() - started) < SECONDS_TO_SPIN:
         pass

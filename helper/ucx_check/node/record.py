@@ -1,4 +1,4 @@
-"""The build record: what a recipe built a binding against. It lies beside the binding."""
+"""Reads the build record, in which a recipe has noted what it built a binding against."""
 
 import json
 import os
@@ -29,10 +29,10 @@ def _first(binding: Binding, directories: Iterable[str]) -> Optional[Record]:
 
 
 def along_path(binding: Binding, environ: Mapping[str, str]) -> Optional[Record]:
-    """Not sought beside the module that gets imported, since that may be another one."""
+    """Returns the first record on the path, since the import may find another binding."""
     return _first(binding, choice.search_path(environ))
 
 
 def beside(binding: Binding, module_file: str) -> Optional[Record]:
-    """For a binding that is reached through links."""
+    """Returns the record beside the binding's real file, as when a view links to it."""
     return _first(binding, [os.path.dirname(os.path.dirname(os.path.realpath(module_file)))])

@@ -1,4 +1,4 @@
-"""The few calls of the C library that Python lacks."""
+"""Wraps the few calls of the C library that Python lacks."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ _LIBC = ctypes.CDLL(None)
 def declared(
     library: ctypes.CDLL, name: str, result: Optional[type], *arguments: type
 ) -> Callable[..., Any]:
-    """Without its types, ctypes would cut a pointer down to an int."""
+    """Returns the function with its types, without which ctypes would cut a pointer to an int."""
     function = library[name]
     function.restype, function.argtypes = result, arguments
     return function
@@ -33,17 +33,17 @@ def die_with_parent() -> None:
 
 
 def unbuffer_stdout() -> None:
-    """UCX logs there, and a process that crashes or is killed would lose its last words."""
+    """Unbuffers C's stdout, so that UCX's last log lines survive a crash or a kill."""
     _setbuf(ctypes.c_void_p.in_dll(_LIBC, "stdout"), None)
 
 
 def load_error(library: str) -> Optional[str]:
-    """Loads it lazily, as UCX does and ctypes cannot."""
+    """Loads a library lazily, as UCX does and ctypes cannot, and returns any error."""
     return None if _dlopen(os.fsencode(library), os.RTLD_LAZY) else os.fsdecode(_dlerror())
 
 
 def written_by(write: Callable[[int], object]) -> str:
-    """What `write` prints to the FILE that it is given."""
+    """Returns what `write` prints to the FILE that it is given."""
     text, size = ctypes.c_void_p(), ctypes.c_size_t()
     stream = _open_memstream(ctypes.byref(text), ctypes.byref(size))
     write(stream)

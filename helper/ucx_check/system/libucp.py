@@ -26,14 +26,14 @@ def endpoint_text(handle: int) -> str:
 
 
 def gpu_memory_domains(context: int) -> List[str]:
-    """Returns those that can register GPU memory. An adapter among them has GPUDirect RDMA."""
+    """Returns the memory domains that can register GPU memory, as GPUDirect RDMA needs."""
     print_info = libc.declared(_loaded(), "ucp_mem_print_info", None, c_char_p, c_void_p, c_void_p)
     text = libc.written_by(functools.partial(print_info, b"64K,cuda", context))
     return " ".join(re.findall(r"registered on:(.*)", text)).split()
 
 
 def usable_transports(major: int, minor: int) -> List[str]:
-    """Asked of the loaded library, since `ucx_info -d` may load another, and ignores UCX_TLS."""
+    """Asks the loaded library, since `ucx_info -d` may load another and ignores UCX_TLS."""
     types = (c_uint, c_uint, c_char_p, c_void_p, POINTER(c_void_p))
     init = libc.declared(_loaded(), "ucp_init_version", c_int, *types)
     ucp_params = struct.pack("QQ240x", UCP_PARAM_FIELD_FEATURES, UCP_FEATURE_TAG)

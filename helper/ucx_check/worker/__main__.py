@@ -21,7 +21,7 @@ ROLES = {
 
 
 def import_own_package() -> None:
-    """Leave sys.path as the user's programs have it, so that the binding is the one they get."""
+    """Imports ucx_check, and leaves sys.path as the user's programs have it."""
     here = os.path.dirname(os.path.realpath(__file__))
     users = [entry for entry in sys.path if entry != here]
     sys.path[:] = [os.path.dirname(os.path.dirname(here))]
@@ -30,7 +30,7 @@ def import_own_package() -> None:
 
 
 def main(seconds: str, descriptor: str, role: str) -> None:
-    # In case the parent has died already.
+    # The alarm ends a worker whose parent has died already.
     signal.alarm(math.ceil(float(seconds)) + 1)
     # A crash is a finding, and must not leave a core file.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -1,4 +1,4 @@
-"""The check as a client of a Dask cluster: that of `ucx-dask run`, or one that was running.
+"""Acts as a client of a Dask cluster: that of `ucx-dask run`, or one that was running.
 
 All that it learns of the cluster's processes comes from `ucx_dask.status`.
 """
@@ -81,7 +81,7 @@ def _worker(address: str, status: Any, peers: List[str]) -> DaskWorker:
 
 
 async def _describe(client: Any, peers: Dict[str, List[str]]) -> Workers:
-    """`peers` has those that each worker has sent to."""
+    """Describes the workers and the ports. `peers` lists whom each worker has sent to."""
     status = importlib.import_module("ucx_dask").status
     statuses = await client.run(status, on_error="return")
     workers = [_worker(a, statuses[a], peers.get(a, [])) for a in sorted(statuses)]
@@ -132,7 +132,7 @@ async def _job(channel: Channel, wanted: RunJob) -> None:
 
 
 async def _connected(connector: Any, place: str, patience: float) -> Any:
-    """As Dask's client does, it waits for a scheduler that is starting."""
+    """Connects, and waits for a scheduler that is starting, as Dask's client does."""
     give_up = time.monotonic() + patience
     while True:
         try:
@@ -144,7 +144,7 @@ async def _connected(connector: Any, place: str, patience: float) -> Any:
 
 
 async def _framing(scheduler: Scheduler) -> Framing:
-    """Tells by the size of its greeting, since a word in the wrong framing would crash it."""
+    """Tells the scheduler's framing from its greeting. A message in the other would crash it."""
     scheme, place = parse_address(scheduler.address)
     backend = get_backend(scheme)
     module = sys.modules[type(backend).__module__]
@@ -192,14 +192,14 @@ async def _examine(channel: Channel, scheduler: Scheduler) -> None:
         worker.unreachable = {} if worker.error else unreachable.get(worker.address, {})
     if scheduler.times_links:
         await _time_links(client, workers.workers)
-    # Ahead of the answer, on which the check ends this process.
+    # It closes before it answers, since the check then ends this process.
     with contextlib.suppress(asyncio.TimeoutError):
         await asyncio.wait_for(client.close(), SECONDS_TO_CLOSE)
     channel.answer(workers)
 
 
 def dask_script(channel: Channel) -> None:
-    """This is the script of `ucx-dask run`."""
+    """Runs the check's job, as the script of `ucx-dask run`."""
     _run(channel, _job(channel, channel.request(RunJob)))
 
 

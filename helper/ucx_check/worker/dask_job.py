@@ -1,4 +1,4 @@
-"""The check's job: each worker sends arrays to the next, which verifies them."""
+"""Runs the check's job: each worker sends arrays to the next, which verifies them."""
 
 import asyncio
 import importlib
@@ -17,14 +17,14 @@ from ..facts.dask import GpuJob, Job
 
 Result = TypeVar("Result")
 
-# In all, though each worker sends at least two.
+# The workers send this many arrays in all, but each sends at least two.
 ARRAYS, ARRAY_BYTES = 32, 2 << 20
-# After one run that warms up. A slow link gets fewer.
+# The timed runs follow one that warms up. A slow link gets fewer.
 TIMED_RUNS, SECONDS_FOR_FURTHER_RUNS = 3, 3.0
 
 
 def make_array(seed: int) -> Any:
-    """It is random, so that Dask cannot compress it."""
+    """Returns an array of random bytes, which Dask cannot compress."""
     return numpy.random.default_rng(seed).integers(0, 256, ARRAY_BYTES, dtype="uint8")
 
 
@@ -33,7 +33,7 @@ def make_on_gpu(seed: int) -> Any:
 
 
 def checksum_on_gpu(array: Any) -> int:
-    """The copy fails unless the array has arrived on a GPU."""
+    """Returns the array's checksum, and fails unless the array has arrived on a GPU."""
     return zlib.crc32(array.copy().get())
 
 
@@ -47,7 +47,7 @@ class Ring:
         self.links = list(zip(workers, workers[1:] + workers[:1]))
 
     async def unless_a_worker_leaves(self, work: Awaitable[Result]) -> Result:
-        """Dask would wait for ever for the worker that a task is tied to."""
+        """Awaits the work, but raises if a worker dies. Dask would wait for it for ever."""
         task = asyncio.ensure_future(work)
         while not (await asyncio.wait([task], timeout=0.5))[0]:
             if gone := dict(self.links).keys() - (await self._client.nthreads()).keys():

@@ -1,4 +1,4 @@
-"""The two of the user's Dask settings on which the rest of the check depends."""
+"""Reads the binding and the protocol that the user's Dask is set to."""
 
 import dask.config
 

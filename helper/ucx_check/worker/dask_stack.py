@@ -1,4 +1,4 @@
-"""The Dask that is installed, and which of its protocols lead to the binding."""
+"""Describes the installed Dask, and finds which of its protocols lead to the binding."""
 
 import importlib
 import sys
@@ -19,7 +19,10 @@ from .protocol import UseBinding
 
 
 def _own_backend(binding: Binding) -> Tuple[Optional[str], Optional[ModuleType]]:
-    """ucx:// is the other binding's with some releases of distributed, or only raises an error."""
+    """Returns the scheme and the module of Dask's own backend for the binding, if any.
+
+    With some releases of distributed, ucx:// is the other binding's, or only raises an error.
+    """
     for scheme in binding.dask_protocols:
         try:
             module = sys.modules[type(get_backend(scheme)).__module__]
@@ -31,7 +34,10 @@ def _own_backend(binding: Binding) -> Tuple[Optional[str], Optional[ModuleType]]
 
 
 def _derived_settings(backend: ModuleType) -> Optional[Dict[str, str]]:
-    """Dask has no public way to ask. Both backends have had this one since 2022."""
+    """Returns the UCX variables that the backend derives from Dask's configuration.
+
+    Dask has no public way to ask. Both backends have had this private function since 2022.
+    """
     prepare = getattr(backend, "_prepare_ucx_config", None)
     if not prepare:
         return None
@@ -54,7 +60,7 @@ def _tls_ucx_error() -> Optional[str]:
 
 
 def _key_error() -> Optional[str]:
-    """None is made here, since the check may be part of an install."""
+    """Returns what is wrong with the user's key. It makes none, as it may run in an install."""
     keys = importlib.import_module("ucx_dask.keys")
     try:
         keys.check_privacy(keys.path())

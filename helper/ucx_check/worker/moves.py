@@ -1,4 +1,4 @@
-"""The messages on a link, once it is connected. One end orders a move, and the other obeys."""
+"""Sends the messages of a connected link. One end orders a move, and the other obeys."""
 
 import asyncio
 import functools
@@ -16,12 +16,12 @@ PATTERN_PERIOD = 65521
 # The move's place in MOVES, the size of its messages, and their number.
 ORDER = struct.Struct("!BQQ")
 SECONDS_OF_WAIT = 0.2
-# After one that verifies.
+# These follow one burst that warms up.
 TIMED_BURSTS = 3
 
 
 class Endpoint(Protocol):
-    """The binding's. Of the last two, each binding has one."""
+    """This is a binding's endpoint. Each binding has only one of the last two members."""
 
     async def send(self, buffer: object) -> None: ...
 
@@ -61,7 +61,7 @@ class End(Generic[Buffer]):
 
 class Leader(End[Buffer]):
     async def _give(self, order: Order) -> None:
-        """Returns once the follower is awake."""
+        """Sends the order, and returns once the follower has acknowledged it."""
         await self._send(bytearray(ORDER.pack(MOVES.index(order.move), *order[1:])))
         await self._await_nod()
 
@@ -82,7 +82,7 @@ class Leader(End[Buffer]):
         await self._echo(Order(ECHO, size, 0))
 
     async def _ping(self, order: Order) -> float:
-        """The median one-way seconds, after an echo that verifies and warms up."""
+        """Returns the median one-way seconds, after an echo that verifies and warms up."""
         inbox, outbox = await self._echo(order)
         times = []
         for _ in range(order.times):
@@ -93,7 +93,7 @@ class Leader(End[Buffer]):
         return statistics.median(times)
 
     async def _stream(self, order: Order) -> float:
-        """The seconds of one message in one direction, with a nod in the other."""
+        """Returns the seconds of one message in one direction, and its acknowledgement."""
         buffer = self._stream_buffer(order.size)
         await self._give(order)
         start = time.perf_counter()
@@ -106,7 +106,7 @@ class Leader(End[Buffer]):
         return time.perf_counter() - start
 
     async def _burst(self, order: Order) -> float:
-        """The seconds for each message, of many that are under way at once in both directions."""
+        """Returns the seconds for each of many messages that go both ways at once."""
         inboxes, outbox = self._inboxes(order), self._filled(order.size)
         await self._give(order)
         times = []
@@ -119,7 +119,7 @@ class Leader(End[Buffer]):
         return statistics.median(times[1:])
 
     async def _wait(self, order: Order) -> float:
-        """The CPU seconds that a second of waiting costs."""
+        """Returns the CPU seconds that a second of waiting costs."""
         await self._give(order)
         start, cpu = time.perf_counter(), time.process_time()
         await self._await_nod()

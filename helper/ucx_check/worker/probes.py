@@ -1,4 +1,4 @@
-"""A worker's roles that look at the node, and open no port."""
+"""Holds the roles of a worker that look at the node, and open no port."""
 
 import contextlib
 import ctypes
@@ -28,7 +28,7 @@ def _libucp_tried(error: Optional[Exception]) -> Optional[str]:
 
 
 def _sites_load_error() -> Optional[str]:
-    """The wheel tries the site's UCX library by library, and hides why one has failed."""
+    """Returns why the site's UCX does not load, which the libucx wheel hides."""
     directories = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     wheels = [path for path in libraries.mapped() if os.path.dirname(path).endswith(WHEEL_DIR)]
     if LEAVE_WHEEL not in os.environ or not wheels:
@@ -76,7 +76,7 @@ def _imported(module: ModuleType, users: Set[str]) -> protocol.Imported:
 
 
 def _plugin_errors() -> Dict[str, str]:
-    """UCX passes over a plug-in that does not load, in silence."""
+    """Returns the error of each plug-in that does not load. UCX skips those in silence."""
     loaded = {os.path.realpath(path) for path in libraries.mapped(libraries.PLUGIN_NAME)}
     directory = Path(libraries.named("uct", libraries.mapped())[0]).with_name("ucx")
     errors = {}
@@ -88,7 +88,7 @@ def _plugin_errors() -> Dict[str, str]:
 
 
 def describe(channel: Channel) -> None:
-    """Answers step by step, so that a crash loses only what was still to come."""
+    """Describes the binding step by step, so that a crash loses only the later answers."""
     request = channel.request(protocol.Describe)
     users = set(os.environ)
     installed = list(filter(choice.is_installed, request.bindings))
@@ -105,7 +105,7 @@ def describe(channel: Channel) -> None:
 
 
 def _pynvml_files() -> List[str]:
-    """Every file that `import pynvml` could give, the winner first."""
+    """Returns every file that `import pynvml` could give, with the one that it gives first."""
     files: Dict[str, str] = {}
     for directory in sys.path:
         for name in ("pynvml/__init__.py", "pynvml.py"):

@@ -34,11 +34,11 @@ class WorkerFailure(Exception):
 
 
 class Interrupted(BaseException):
-    """Raised on a signal to end. Leaving by an exception ends the workers too."""
+    """A signal has asked the check to end. As this unwinds, it ends the workers too."""
 
 
 def end(process: "subprocess.Popen[bytes]") -> Optional[int]:
-    """Its status, or None if it is stuck in a driver, where no signal reaches it."""
+    """Kills the process, and returns its status, or None if it is stuck in a driver."""
     process.kill()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(SECONDS_TO_DIE)
@@ -49,7 +49,7 @@ class Worker:
     def __init__(
         self, role: str, deadline: float, environ: Mapping[str, str], runner: Sequence[str] = ()
     ) -> None:
-        """`runner` has the words for Python that make it start the worker in turn."""
+        """Starts a worker. `runner` has the arguments of a Python program that is to start it."""
         self.deadline = deadline
         self._log = tempfile.TemporaryFile()
         # A pipe of their own for the answers, since UCX and Python's start-up files print.
@@ -87,7 +87,7 @@ class Worker:
         return max(0.0, self.deadline - time.monotonic())
 
     def tell(self, message: Any) -> None:
-        """`message` is one of `protocol`."""
+        """Sends the worker a request, which is one of the dataclasses of `protocol`."""
         try:
             self._requests.write(json.dumps(asdict(message)).encode() + b"\n")
         except BrokenPipeError:
@@ -116,7 +116,7 @@ class Worker:
         return decode(kind, fields)
 
     def has_news(self, seconds: float = 0.0) -> bool:
-        """Whether `answer` would return or fail within that time."""
+        """Returns whether `answer` would return or fail within that time."""
         return bool(select.select([self._answers], [], [], seconds)[0])
 
     def printed(self, last_bytes: int = sys.maxsize) -> str:

@@ -1,4 +1,4 @@
-"""What the check and its workers say to each other, a line of JSON at a time."""
+"""Defines what the check and its workers say to each other, a line of JSON at a time."""
 
 from dataclasses import dataclass
 from typing import Dict, List, Optional, Tuple
@@ -24,7 +24,7 @@ class DataChanged(Exception):
 class Describe:
     # The first that is installed is imported, and with it the modules listed for it.
     bindings: Dict[str, List[str]]
-    # Imported ahead of it, and then answered with Started.
+    # These are imported ahead of the binding, and the worker then answers with Started.
     first: List[str]
 
 
@@ -52,7 +52,7 @@ class Imported:
 
 @dataclass
 class Attempted:
-    """Comes ahead of Imported, or of the import's error."""
+    """This answer comes ahead of Imported, or ahead of the import's error."""
 
     # The libucp that the import has loaded, or that it tried to use.
     libucp: Optional[str]
@@ -68,7 +68,7 @@ class Opened:
 
 @dataclass
 class PluginErrors:
-    # The loader's, by the path of each plug-in that cannot be loaded.
+    # It has the loader's error, by the path of each plug-in that cannot be loaded.
     errors: Dict[str, str]
 
 
@@ -117,7 +117,7 @@ class Connect:
 
 @dataclass
 class Moves:
-    """An echo is answered with Echoed and EndpointText, and any other kind with Timed."""
+    """This orders traffic. An echo gets Echoed and EndpointText, and any other kind gets Timed."""
 
     kind: str
     plan: Plan
@@ -138,7 +138,7 @@ class EndpointText:
 
 @dataclass
 class Timed:
-    # For each size of the plan.
+    # Each size of the plan has one figure.
     seconds: List[float]
 
 
@@ -180,7 +180,7 @@ class Workers:
 
 @dataclass
 class Raised:
-    """Stands in for any answer, so no other may have this key."""
+    """This may replace any answer. It is known by the key `error`, which no other may have."""
 
     error: str
     data_changed: bool = False

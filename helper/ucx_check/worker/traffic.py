@@ -1,4 +1,4 @@
-"""A worker's roles that move data through the binding: they connect, and prove who they are."""
+"""Holds the roles of a worker that move data through the binding, between proven peers."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ CONNECT_TIMEOUT = "connect_timeout"
 
 
 class YieldingSelector(selectors.DefaultSelector):
-    """The bindings wait by spinning, which would keep the core from whoever they wait for."""
+    """This selector yields the core, which a spinning binding would keep from its peer."""
 
     def select(self, timeout: Optional[float] = None) -> List[Tuple[selectors.SelectorKey, int]]:
         if timeout == 0:
@@ -42,7 +42,7 @@ class YieldingSelector(selectors.DefaultSelector):
 
 
 def _tcp_bytes_received() -> Optional[int]:
-    """Over all of this process's sockets. None if the kernel does not count."""
+    """Returns what all of this process's sockets have received, or None if unknown."""
     total = 0
     for descriptor in os.listdir("/proc/self/fd"):
         # Most descriptors are no TCP socket.
@@ -59,7 +59,7 @@ def _tcp_bytes_received() -> Optional[int]:
 
 
 def _proof(secret: str, side: str) -> bytearray:
-    """Each side has its own, so a listener that only echoes is no peer either."""
+    """Returns one side's proof of the secret. The two differ, so a mere echo proves nothing."""
     return bytearray(hmac.digest(secret.encode(), side.encode(), "sha256"))
 
 
@@ -73,7 +73,7 @@ async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Orde
     task = asyncio.ensure_future(order)
     await asyncio.wait([task], timeout=SECONDS_TO_DOZE)
     while not task.done() and is_alone():
-        # Holds up the whole loop, in which the binding may be spinning.
+        # This sleep holds up the whole loop, in which the binding may be spinning.
         time.sleep(SECONDS_TO_DOZE)
         for _ in range(4):
             await asyncio.sleep(0)
@@ -81,7 +81,10 @@ async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Orde
 
 
 def _start(module: ModuleType) -> float:
-    """Gives the seconds until its progress thread can work. Connecting earlier may time out."""
+    """Starts the binding, and returns the seconds that its progress thread needed to get ready.
+
+    Connecting before then may time out.
+    """
     module.init()
     binding, started = BINDINGS[module.__name__], time.monotonic()
     if binding.thread_import and not binding.without_thread.items() <= os.environ.items():
@@ -92,13 +95,13 @@ def _start(module: ModuleType) -> float:
 
 
 def _own_patience(connect: Callable[..., Any]) -> float:
-    """The seconds after which the binding gives up on a peer, if it ever does."""
+    """Returns the seconds after which the binding gives up on a peer, or infinity."""
     parameter = inspect.signature(connect).parameters.get(CONNECT_TIMEOUT)
     return parameter.default if parameter else math.inf
 
 
 def _patiently(connect: Callable[..., Any], seconds: float) -> Callable[..., Any]:
-    """A task of the check loads its node twice as much as a job's would."""
+    """Returns `connect` with a longer timeout, since the check loads a node more than a job."""
     if seconds <= _own_patience(connect):
         return connect
     return functools.partial(connect, **{CONNECT_TIMEOUT: seconds})
@@ -123,7 +126,7 @@ async def _listen(
                     await _dozing(follower.order(), lambda: proven[-1] is endpoint)
                 )
         except MemoryFailure as error:
-            # Or the binding would only log it, and the sender might wait for ever.
+            # The binding would only log it, and the sender might wait for ever.
             channel.answer(protocol.Raised(str(error)))
             os._exit(1)
 
@@ -134,7 +137,7 @@ async def _listen(
 
 
 def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
-    """Empty if it cannot be had, since the link is of use all the same."""
+    """Returns UCX's description of the endpoint, or nothing: the link works without it."""
     try:
         if binding.has_ucx_info:
             return endpoint.ucx_info()
@@ -146,7 +149,7 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
 async def _send(
     channel: Channel, module: ModuleType, memory: Memory[Any], patience: float
 ) -> None:
-    # Now, while the listener is still starting too.
+    # The binding starts now, while the listener is starting too.
     thread_seconds = _start(module)
     channel.answer(protocol.Started())
     target = channel.request(protocol.Connect)

@@ -1,4 +1,4 @@
-"""The one closed cluster, which `ucx-dask run` starts for a script, and the check for itself.
+"""Runs the closed cluster that `ucx-dask run` starts for a script, and the check for itself.
 
 Each task of the launcher runs a nanny and its worker. Task 0, the leader, also runs the scheduler
 and the script. With no launcher, one task runs every nanny.

@@ -1,4 +1,4 @@
-"""What task 0 does beside its worker: it gathers the tasks, runs the script, and ends the job."""
+"""Task 0 leads, beside its worker: it gathers the tasks, runs the script, and ends the job."""
 
 import asyncio
 import contextlib
@@ -45,7 +45,7 @@ def _say_whose_key(security: Security, has_other_nodes: bool) -> None:
 
 class Leader:
     def __init__(self, options: Options, meeting: Meeting, environ: Dict[str, str]) -> None:
-        """`environ` is for the script."""
+        """Prepares the job. `environ` is the environment that the script gets."""
         self._options, self._meeting, self._environ = options, meeting, environ
         self._scheduler = JobScheduler()
         self._lines: Dict[int, Line] = {}
@@ -218,7 +218,7 @@ class Leader:
                 return
 
     async def _end_cluster(self) -> None:
-        """The workers close first, since one that outlives its scheduler logs tracebacks."""
+        """Closes the workers first, since one that outlives its scheduler logs tracebacks."""
         logging.disable()
         for line in self._lines.values():
             line.tell(Word.END)
@@ -234,7 +234,7 @@ class Leader:
 
     @property
     def has_stragglers(self) -> bool:
-        """Whether some task may never end by itself."""
+        """Returns whether some task may never end by itself."""
         others = range(1, self._meeting.task.size)
         return any(rank not in self._gone or self._lines[rank].is_silent for rank in others)
 

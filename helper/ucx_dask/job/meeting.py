@@ -1,4 +1,4 @@
-"""How the tasks find the leader: through a private directory on a shared file system.
+"""Lets the tasks find the leader, through a private directory on a shared file system.
 
 It holds the job's key, so it is removed as soon as every task has connected.
 """
@@ -48,7 +48,7 @@ class Meeting:
 
     def __enter__(self) -> "Meeting":
         for number in ENDING_SIGNALS:
-            # As under nohup.
+            # A signal that is ignored, as under nohup, stays ignored.
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, _interrupt)
         self._mailbox.join(time.monotonic())
@@ -56,7 +56,7 @@ class Meeting:
         return self
 
     def _give_signs(self) -> None:
-        """On a shared file system, importing Dask can take longer than a task may be silent."""
+        """Posts heartbeats from a thread, since importing Dask can outlast the timeout."""
         for count in itertools.count():
             try:
                 self._mailbox.post(f"task.{self.task.rank}", [self.host, count])

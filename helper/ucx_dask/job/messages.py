@@ -1,4 +1,4 @@
-"""What the leader and a task say to each other, on a connection that lasts as long as the job."""
+"""Carries the messages between the leader and a task, on a connection that lasts the job."""
 
 import asyncio
 import contextlib

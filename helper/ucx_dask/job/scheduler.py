@@ -1,4 +1,4 @@
-"""The job's scheduler. It has a thread of its own, so that a large graph silences no task."""
+"""Runs the job's scheduler in a thread of its own, so that a large graph silences no task."""
 
 import asyncio
 import functools
@@ -70,7 +70,7 @@ class JobScheduler:
         return held
 
     def admit_clients(self) -> None:
-        """Until this is called, Client() waits. So a script finds all of its workers."""
+        """Lets Client() connect. It waits until then, so that a script finds all its workers."""
         self._loop.call_soon_threadsafe(self._is_whole.set)
 
     async def close(self) -> None:

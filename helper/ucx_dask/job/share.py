@@ -1,4 +1,4 @@
-"""A worker's share of its node: its threads, its memory and its GPU."""
+"""Works out a worker's share of its node: its threads, its memory and its GPU."""
 
 from typing import Dict, List, Mapping, NamedTuple, Optional, Sequence
 
@@ -11,7 +11,7 @@ MIB = 1 << 20
 
 
 class Place(NamedTuple):
-    """Where a worker stands among those of its node."""
+    """This is where a worker stands among those of its node."""
 
     local_rank: int
     local_size: int
@@ -38,7 +38,7 @@ def _number(environ: Mapping[str, str], name: str) -> int:
 
 
 def _cpus(environ: Mapping[str, str], place: Place, is_task: bool) -> int:
-    """Slurm may leave a task on all of a node's cores, though it has granted fewer."""
+    """Returns a worker's CPUs. Slurm may leave a task on every core, though it granted fewer."""
     if not is_task or "SLURM_JOB_ID" not in environ:
         return place.cores
     by_gpus = _number(environ, "SLURM_CPUS_PER_GPU") * _number(environ, "SLURM_GPUS_ON_NODE")
@@ -80,7 +80,7 @@ class Share(NamedTuple):
 def share(
     options: Options, environ: Mapping[str, str], place: Place, is_task: bool, gpus: Sequence[str]
 ) -> Share:
-    """`is_task` says whether the launcher has started a task for this one worker."""
+    """Returns one worker's share. `is_task` says whether it has a launcher's task to itself."""
     memory = memory_limit(options.memory_limit)
     if memory is None:
         # Left alone, each worker would count on all of its node's.

@@ -1,4 +1,4 @@
-"""The job's last line."""
+"""Words the job's last line, which says what route its data took."""
 
 from collections import Counter
 from typing import Any, Dict, Iterable
@@ -13,7 +13,7 @@ NEVER_USED = (
 
 
 def last_line(counts: Iterable[Dict[str, Any]]) -> str:
-    """`counts` has the totals of the scheduler, and of each worker that has ended in order."""
+    """Sums up `counts`: the totals of the scheduler, and of each worker that ended in order."""
     sent: Counter[str] = Counter()
     causes: Counter[str] = Counter()
     for each in counts:

@@ -1,4 +1,4 @@
-"""One task of the job, from its meeting to its exit. It leaves no key, file or process behind."""
+"""Runs one task of the job, from its meeting to its exit. It leaves no key, file or process."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ def _scratch(options: Options, host: str) -> Iterator[str]:
 
 
 def _kill_descendants(key_file: Path, inherited: List[psutil.Process]) -> None:
-    """One whose parent has ended is known by the variable that names this task's key.
+    """Kills what the task has started. An orphan is known by the variable that names the key.
 
     `inherited` are the shell's, such as the reader of `> >(gzip)`, and stay.
     """
@@ -64,7 +64,7 @@ def _kill_descendants(key_file: Path, inherited: List[psutil.Process]) -> None:
 
 
 def _end_slurms_step() -> None:
-    """srun would wait for a task that hangs, until the job's time limit."""
+    """Cancels the step, since srun would wait for a task that hangs until the time limit."""
     # Otherwise the step is that of a shell, of another launcher or of the check.
     if os.environ.get("SLURM_TASK_PID") == str(os.getpid()) and "SLURM_STEP_ID" in os.environ:
         step = "{SLURM_JOB_ID}.{SLURM_STEP_ID}".format_map(os.environ)

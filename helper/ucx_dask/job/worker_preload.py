@@ -1,4 +1,4 @@
-"""A preload for the job's workers. It ties each to its task, and leaves its counts as it ends.
+"""Ties each worker of the job to its task, and writes down its counts as it ends.
 
 The script may restart the workers or shut the cluster down, so nobody could ask them afterwards.
 """
@@ -18,7 +18,7 @@ COUNTS_VARIABLE = "DASK_UCX_JOB_COUNTS"
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """A heartbeat may meet a cluster that is closing. The task reports one that is lost."""
+    """Filters out a heartbeat that meets a closing cluster. The task reports a lost one itself."""
     return "during heartbeat" not in str(record.msg)
 
 

@@ -1,4 +1,4 @@
-"""What every task does: it starts its workers when the leader says so, and ends them."""
+"""Starts a task's workers when the leader says so, and ends them."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ BLAS_VARIABLES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def root_cause(error: BaseException) -> str:
-    """Dask wraps each cause in one that says only that something failed to start."""
+    """Returns the first error's text. Dask's wrappers say only that something failed to start."""
     while error.__cause__ and not str(error).startswith("Timed out"):
         error = error.__cause__
     return str(error).rstrip(".") or type(error).__name__
@@ -39,12 +39,12 @@ def _gpus() -> List[str]:
 
 
 class _Nanny(Nanny):
-    """It keeps the reason why it has closed, since only some reasons are failures."""
+    """This nanny keeps the reason why it has closed, since only some reasons are failures."""
 
     reason = ""
 
     def close_gracefully(self, reason: str = "nanny-close-gracefully") -> None:
-        """Dask would give up a worker that has lost its scheduler. Here the job's end is ours."""
+        """Ignores a lost scheduler, so that the worker restarts until the leader ends the job."""
         if reason not in LOST_THE_SCHEDULER:
             super().close_gracefully(reason)
 

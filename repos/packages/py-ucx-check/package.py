@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "f2463947956566ee33ac467f03538856adedfd9c0f9d306e79f869a9b22dd943"
+HELPER_DIGEST = "ce07e8e21080230cf329273f749b88d2da178e790e17fa1671d4cd0739059f49"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
