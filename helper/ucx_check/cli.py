@@ -14,7 +14,7 @@ from .checks.finding import FAIL, Finding
 from .cluster import NodesError, launchers, run
 from .cluster.mailbox import Mailbox, SharedMailbox
 from .facts.node import FOR_DASK, FOR_JOBS
-from .facts.run import RunFacts, Solitude, TaskFacts
+from .facts.run import LoneTask, RunFacts, TaskFacts
 from .node.gather import Request
 from .options import Options, parse
 from .worker.process import Interrupted
@@ -73,7 +73,7 @@ def _show_progress(step: str) -> None:
         print(step, file=sys.stderr, flush=True)
 
 
-def _sequel(options: Options) -> Optional[run.Sequel]:
+def _subcommand(options: Options) -> Optional[run.Subcommand]:
     if options.command == "dask":
         from .dask.gather import gather
 
@@ -81,20 +81,22 @@ def _sequel(options: Options) -> Optional[run.Sequel]:
     if options.command == "bench":
         from .bench import rounds
 
-        wishes = rounds.Wishes(options.tries, options.rounds, options.memory, _show_progress)
-        return functools.partial(rounds.gather, wishes)
+        bench_options = rounds.BenchOptions(
+            options.tries, options.rounds, options.memory, _show_progress
+        )
+        return functools.partial(rounds.gather, bench_options)
     return None
 
 
-def _solitude(options: Options, environ: Mapping[str, str]) -> Optional[Solitude]:
+def _lone_task(options: Options, environ: Mapping[str, str]) -> Optional[LoneTask]:
     """Returns the signs that more nodes were meant to be checked, or None if there are none."""
     if sign := launchers.sign_of_unknown_launcher(environ):
-        return Solitude(launcher_sign=sign)
+        return LoneTask(launcher_sign=sign)
     if options.scheduler:
         is_among_others = options.shared_dir or launchers.current_task(environ)
-        return Solitude(by_command=True) if is_among_others else None
+        return LoneTask(examines_running_cluster=True) if is_among_others else None
     has_more_nodes = environ.get("SLURM_JOB_NUM_NODES", "1") != "1"
-    return Solitude() if options.shared_dir or has_more_nodes else None
+    return LoneTask() if options.shared_dir or has_more_nodes else None
 
 
 def _check(options: Options, deadline: float) -> bool:
@@ -113,9 +115,9 @@ def _check(options: Options, deadline: float) -> bool:
         if not options.scheduler and (task := launchers.current_task(environ)):
             mailbox = SharedMailbox(options.shared_dir, task)
         else:
-            blank.solitude = _solitude(options, environ)
+            blank.lone_task = _lone_task(options, environ)
     return run.run(
-        mailbox, request, blank, functools.partial(_conclude, options), _sequel(options)
+        mailbox, request, blank, functools.partial(_conclude, options), _subcommand(options)
     )
 
 

@@ -34,7 +34,7 @@ from tornado.iostream import StreamClosedError
 from . import causes, dask_internals, engine, gpu, gpu_serializers, tls_socket
 from .causes import Cause, Kind, NoLane
 from .lane import Lane
-from .message import BEAT_SECONDS, LARGE_FRAME, Incoming, Outgoing, has_only_arrays, patience
+from .message import BEAT_SECONDS, LARGE_FRAME, Incoming, Outgoing, has_only_arrays, timeout_beats
 from .node import End
 from .peer import Peer
 
@@ -262,8 +262,8 @@ class Comm(TLS):
         number, transfer = lane.send(message.large_frames)
         try:
             self._put_record(Record.OFFER, message.offer(lane.number, number))
-            # Longer than the reader's patience, since only the reader can tell that UCX hangs.
-            for _ in range(2 * patience(message.large_frames)):
+            # Longer than the reader's timeout, since only the reader can tell that UCX hangs.
+            for _ in range(2 * timeout_beats(message.large_frames)):
                 awaited: List[asyncio.Future[Any]] = [transfer.outcome, self._ended]
                 await asyncio.wait(awaited, timeout=BEAT_SECONDS, return_when="FIRST_COMPLETED")
                 if transfer.outcome.done():

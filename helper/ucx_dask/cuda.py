@@ -132,7 +132,7 @@ def can_open(ipc_handle: bytes) -> bool:
     return False
 
 
-class Trial:
+class ProbeBuffers:
     """The probe of a lane sends this GPU memory, and receives the same content beside it."""
 
     # Blocks are used again, because freeing one would wait for the whole device.

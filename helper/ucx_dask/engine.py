@@ -74,7 +74,7 @@ class Engine:
         self.doubts_fabric = False
         # The second kind is for comms that require encryption, and has no network device.
         self.drivers: Dict[bool, Driver] = {}
-        self._told: Set[object] = set()
+        self._warned_of: Set[object] = set()
 
     def hold(self) -> Hold:
         hold = Hold(self)
@@ -161,15 +161,15 @@ class Engine:
 
     def note_success(self, peer: Peer) -> None:
         if peer.failure:
-            self._told.discard(peer.failure.kind)
+            self._warned_of.discard(peer.failure.kind)
         self.doubts_fabric &= not peer.is_on_another_node
 
     def note_failure(self, peer: Peer, cause: Cause) -> None:
         self.doubts_fabric |= cause.kind is Kind.SILENT and peer.is_on_another_node
         if cause.is_fault:
             self._warn_once(cause.kind, NO_UCX, cause, peer)
-        elif cause.kind is Kind.OTHER_FABRIC and cause.kind not in self._told:
-            self._told.add(cause.kind)
+        elif cause.kind is Kind.OTHER_FABRIC and cause.kind not in self._warned_of:
+            self._warned_of.add(cause.kind)
             logger.info("tls+ucx: TLS carries the data between nodes, because %s.", cause.text)
 
     def note_gpu_fallback(self, peer: Peer, cause: Cause) -> None:
@@ -178,9 +178,9 @@ class Engine:
             self._warn_once(cause, NO_GPU_ROUTE, cause, peer)
 
     def _warn_once(self, subject: object, title: str, cause: Cause, peer: Peer) -> None:
-        if subject in self._told:
+        if subject in self._warned_of:
             return
-        self._told.add(subject)
+        self._warned_of.add(subject)
         text = f"{title}.\nThe cause: {cause.text}\n{cause.remedy}".strip()
         logger.warning("%s\nThe other end is %s.", text, peer.name)
         # This is what `distributed.warn` sends, which works only within a task.

@@ -20,15 +20,15 @@ async def _echo(worker: Any, peer: str, data: bytes) -> bool:
     return bool(await worker.rpc(peer).echo(data=to_serialize(data)) == data)
 
 
-async def unreachable(peers: List[str], patience: float, dask_worker: Any) -> Dict[str, str]:
+async def unreachable(peers: List[str], timeout: float, dask_worker: Any) -> Dict[str, str]:
     """Echoes data off each peer, with no task, and returns the errors by the peers' addresses."""
 
     async def error_with(peer: str) -> Optional[str]:
         try:
             echo = _echo(dask_worker, peer, os.urandom(ECHO_BYTES))
-            return None if await asyncio.wait_for(echo, patience) else "the data changed"
+            return None if await asyncio.wait_for(echo, timeout) else "the data changed"
         except asyncio.TimeoutError:
-            return f"no answer in {patience:.0f} s"
+            return f"no answer in {timeout:.0f} s"
         except Exception as error:
             return str(error) or repr(error)
 

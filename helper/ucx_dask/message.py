@@ -23,7 +23,7 @@ BEAT_SECONDS = 1.0
 SLOWEST_BYTES_PER_SECOND = 4 << 20
 
 
-def patience(frames: Sequence[Any]) -> int:
+def timeout_beats(frames: Sequence[Any]) -> int:
     """Returns the number of beats after which a transfer of these frames is taken to hang."""
     timeout = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
     seconds = timeout + sum(frame.nbytes for frame in frames) / SLOWEST_BYTES_PER_SECOND
@@ -81,7 +81,7 @@ class Incoming:
         self.frames, self.libraries = frames, libraries
         self._lane, self._transfer = lane, transfer
         self.large_bytes = transfer.nbytes
-        self._beats_left = patience([transfer])
+        self._beats_left = timeout_beats([transfer])
         self._counted_at = time.monotonic()
 
     @classmethod
@@ -124,7 +124,7 @@ class Incoming:
     async def wait(self) -> None:
         """Waits for the last of what the sender has sent, or raises NoLane."""
         if not self._transfer.outcome.done():
-            seconds = patience([self._transfer]) * BEAT_SECONDS
+            seconds = timeout_beats([self._transfer]) * BEAT_SECONDS
             await asyncio.wait([self._transfer.outcome], timeout=seconds)
         if not self._transfer.outcome.done():
             cause = causes.broken("the end of a transfer did not arrive")

@@ -75,14 +75,14 @@ async def _gpu_obstacle(
             return _gpu_route(f"one of the workers has no GPU, or a UCX without {needed}")
     if not same_node and not all(hello["gpudirect"] for hello in hellos):
         return _gpu_route("the nodes have no GPUDirect RDMA, which needs nvidia_peermem or dmabuf")
-    trial, cause = None, None
+    probe, cause = None, None
     try:
-        trial = await asyncio.to_thread(cuda.Trial, PROBE_BYTES)
+        probe = await asyncio.to_thread(cuda.ProbeBuffers, PROBE_BYTES)
     except cuda.CudaError as error:
         cause = _gpu_route(f"a worker cannot use its GPU: {error}")
     try:
-        their_handle = await _exchange(control, trial and trial.ipc_handle, cause)
-        assert trial
+        their_handle = await _exchange(control, probe and probe.ipc_handle, cause)
+        assert probe
         if same_node and hellos[0]["process"] != hellos[1]["process"]:
             is_open = await asyncio.to_thread(cuda.can_open, their_handle)
             cause = None if is_open else _gpu_route("CUDA IPC does not work between their GPUs")
@@ -90,11 +90,11 @@ async def _gpu_obstacle(
     except NoLane as error:
         cause = error.cause
     else:
-        buffers, verify = (trial.source, trial.target), trial.has_arrived
+        buffers, verify = (probe.source, probe.target), probe.has_arrived
         if not await _probe(lane, control, 1, buffers, lambda: asyncio.to_thread(verify)):
             cause = _gpu_route("a test message in GPU memory arrived changed")
-    if trial:
-        trial.release()
+    if probe:
+        probe.release()
     return cause
 
 

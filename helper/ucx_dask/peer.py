@@ -195,8 +195,8 @@ class Peer:
             if not self._leads:
                 # The leading end speaks once it has chosen this connection, or else closes it.
                 await control.read()
-            patience = SECONDS_FOR_A_SPARE if self._leads and is_spare else None
-            await asyncio.wait_for(self._turn.acquire(), patience)
+            timeout = SECONDS_FOR_A_SPARE if self._leads and is_spare else None
+            await asyncio.wait_for(self._turn.acquire(), timeout)
             try:
                 if self._leads:
                     if is_spare and self.failure:

@@ -121,7 +121,7 @@ def examine(declared: Any, found: Installation) -> Ucx:
     return Ucx(declared, found.prefix, found.version, _evidence(found))
 
 
-def understatement(external: Ucx, features: Sequence[str] = USUAL) -> Optional[str]:
+def undeclared_features(external: Ucx, features: Sequence[str] = USUAL) -> Optional[str]:
     """Returns a note if an external has features that it does not declare.
 
     From 1.1, Spack takes a variant that an external does not declare to be off.
@@ -157,7 +157,7 @@ def _passed_over(
     for ucx in externals:
         # A feature that cannot be told may well be there.
         suits = takes(ucx.version) and all(ucx.evidence.get(feature, True) for feature in asked)
-        correction = understatement(ucx, asked)
+        correction = undeclared_features(ucx, asked)
         if suits and correction:
             raise InstallError(f"{chosen}\n{correction}\nThen {again}")
     if not site.buildable:
@@ -188,4 +188,4 @@ def review(
     notes = _shortcomings(used, spec.name)
     if site.entries and not used.declared.external:
         notes.append(_passed_over(spec, site, externals, takes))
-    return list(dict.fromkeys([*notes, *filter(None, map(understatement, externals))]))
+    return list(dict.fromkeys([*notes, *filter(None, map(undeclared_features, externals))]))

@@ -20,7 +20,7 @@ slow = pytest.mark.slow
 # With this, a test need not wait for what a job waits for.
 IMPATIENT = """
 import ucx_dask.job as job
-job.SECONDS_UNTIL_LOST, job.SECONDS_BETWEEN_SIGNS, job.SECONDS_BEFORE_SAYING = 6, 1, 2
+job.SECONDS_UNTIL_LOST, job.HEARTBEAT_SECONDS, job.SECONDS_BEFORE_SAYING = 6, 1, 2
 """
 
 

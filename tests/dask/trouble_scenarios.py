@@ -29,7 +29,7 @@ if "OTHER_NODES" in os.environ:
 
 def be_impatient(beat_seconds, beats):
     for module in (comm, message):
-        module.BEAT_SECONDS, module.patience = beat_seconds, lambda frames: beats
+        module.BEAT_SECONDS, module.timeout_beats = beat_seconds, lambda frames: beats
 
 
 def route_to(address):

@@ -11,7 +11,7 @@ from ucx_check.facts.link import GpuEcho
 from ucx_check.facts.node import BuiltUcx, CudaDevices, Gpus, NodeFacts, Nvml, Record, Ucx
 from ucx_check.facts.run import Demands
 from ucx_check.link import gpu_echo
-from ucx_check.link.transfer import Terms
+from ucx_check.link.transfer import LinkConfig
 
 MIB = 1 << 20
 # Recorded on an H200, with UCX 1.22.
@@ -186,6 +186,6 @@ def test_a_job_without_a_gpu_hears_nothing_of_it(cuda, gpus):
     ],
 )
 def test_the_listener_gets_the_second_of_the_jobs_own_gpus(given, count, expected):
-    terms = Terms(UCXX, 0, {gpu_echo.VISIBLE: given} if given else {})
-    terms = gpu_echo.terms_on_gpu(terms, CudaDevices(["H200"] * count))
-    assert terms.listeners_settings.get(gpu_echo.VISIBLE) == expected
+    config = LinkConfig(UCXX, 0, {gpu_echo.VISIBLE: given} if given else {})
+    config = gpu_echo.config_on_gpu(config, CudaDevices(["H200"] * count))
+    assert config.listeners_settings.get(gpu_echo.VISIBLE) == expected

@@ -200,7 +200,7 @@ class Bucket:
 
     def __init__(self, rate, credit):
         self.rate, self.credit, self.seconds = rate, {}, 0
-        self.saved, self.patience = credit, math.inf
+        self.saved, self.timeout = credit, math.inf
         # The echo's time includes more than the link, and the credit may cover all of it.
         self.echo_rate = min(rate, 2e8) if credit < 1.5e6 else 2e8
 
@@ -217,7 +217,7 @@ class Bucket:
     def time(self, move, plan):
         ((size, _),) = plan
         seconds = 5e-5 if move == PING else self.message(move, size)
-        assert seconds < self.patience < math.inf
+        assert seconds < self.timeout < math.inf
         return [seconds]
 
 

@@ -4,7 +4,7 @@ import pytest
 from ucx_check import checks, report
 from ucx_check.facts.link import Echo, GpuEcho, Transfer
 from ucx_check.facts.node import CudaDevices, Interface, Library, Loaded, NodeFacts, Ucx
-from ucx_check.facts.run import Demands, RunFacts, Solitude, Survey, TaskFacts
+from ucx_check.facts.run import Demands, LoneTask, RunFacts, Survey, TaskFacts
 
 MOVED = Echo(Transfer("192.0.2.2", 100, 100, ["tcp/eth0"], None))
 LIBRARIES = [Library(name, f"/ucx/lib{name}.so") for name in ("ucp", "uct")]
@@ -69,7 +69,7 @@ def test_a_node_without_the_required_gpu_is_named_once():
     [(Demands(), "warn"), (Demands(["tcp"]), "fail"), (Demands(bandwidth=1), "fail")],
 )
 def test_a_requirement_fails_where_no_link_was_examined(demands, verdict):
-    found = judged(task("a"), demands=demands, solitude=Solitude("PALS_RANKID"))
+    found = judged(task("a"), demands=demands, lone_task=LoneTask("PALS_RANKID"))
     assert messages(found, "nodes")[0].startswith(f"{verdict}: Only this node was checked. PALS")
 
 

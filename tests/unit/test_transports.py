@@ -140,7 +140,7 @@ def test_an_address_that_works_hides_no_crash_and_a_slow_node_is_no_dead_end(
     peer = NodeFacts("ucxx", "b", loaded=Loaded(None, "", "1.22.0", [], address="10.0.0.2"))
     moved = Transfer("192.0.2.2", 100, 100, ["tcp/eth0"], None, connected_late=late)
     facts = checks.EchoFacts(
-        Echo(moved, dead_ends={"10.0.0.2": error}), NodeFacts("ucxx", "a"), peer
+        Echo(moved, failed_addresses={"10.0.0.2": error}), NodeFacts("ucxx", "a"), peer
     )
     assert [found.verdict for found in checks.judge_echo(facts)] == verdicts
 

@@ -19,7 +19,7 @@ class Peer:
         self._coordinator, self._rank, self._memory = coordinator, sender + 1, memory
         node = coordinator.facts.nodes[self._rank]
         self.host, self.speed = node.host, coordinator.links[sender].speed
-        self.address = coordinator.ways(0, self._rank)[0]
+        self.address = coordinator.peer_addresses(0, self._rank)[0]
         self._untuned = {**dict.fromkeys(tuned_variables(node.binding)), **needed}
 
     def _server(self, action: str, tuning: Tuning, plan: Plan) -> ContextManager[Socket]:

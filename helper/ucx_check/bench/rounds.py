@@ -10,14 +10,14 @@ from ..cluster.coordinator import Coordinator
 from ..facts.bench import FEWEST_ROUNDS, LIMIT, Bench, BenchFacts
 from ..facts.link import CUDA, HOST
 from ..link import gpu_echo, perftest
-from ..link.transfer import Terms, TransferFailure
+from ..link.transfer import LinkConfig, TransferFailure
 from ..node.gather import Request
 from . import network, results, tunings, workloads
 from .samplers import BindingSampler, PerftestSampler, Sampler, Stage
 from .tunings import DEFAULT, Tuning
 
 
-class Wishes(NamedTuple):
+class BenchOptions(NamedTuple):
     """The command line gives these options to the benchmark."""
 
     tries: Sequence[Dict[str, str]]
@@ -26,16 +26,20 @@ class Wishes(NamedTuple):
     progress: Callable[[str], None]
 
 
-def _run_rounds(found: BenchFacts, rows: List[Sampler], wishes: Wishes, deadline: float) -> int:
+def _run_rounds(
+    found: BenchFacts, rows: List[Sampler], options: BenchOptions, deadline: float
+) -> int:
     """Returns the number of whole rounds that ran. A row that fails is taken out of `rows`."""
     duration = 0.0
-    for done in range(wishes.most_rounds):
+    for done in range(options.most_rounds):
         started = time.monotonic()
         if started + duration > deadline and done >= FEWEST_ROUNDS:
             return done
         # Every other round goes backwards, so that a drift favours no row.
         for row in rows[:: -1 if done % 2 else 1]:
-            wishes.progress(f"round {done + 1} of at most {wishes.most_rounds}: {row.tuning.name}")
+            options.progress(
+                f"round {done + 1} of at most {options.most_rounds}: {row.tuning.name}"
+            )
             try:
                 row.rounds.append(row.sample())
             except TransferFailure as failure:
@@ -47,7 +51,7 @@ def _run_rounds(found: BenchFacts, rows: List[Sampler], wishes: Wishes, deadline
                     return 0
                 rows.remove(row)
         duration = time.monotonic() - started
-    return wishes.most_rounds
+    return options.most_rounds
 
 
 def _stage(found: BenchFacts, coordinator: Coordinator, request: Request, memory: str) -> Stage:
@@ -59,25 +63,30 @@ def _stage(found: BenchFacts, coordinator: Coordinator, request: Request, memory
     # What the install's import sets still holds in the row `default`.
     found.left_out = [name for name in tuned if name in request.worker_environ]
     needed = coordinator.survey.gpu_echoes[0].settings if memory == CUDA else {}
-    terms = (
-        Terms.of(request, node).changed({**dict.fromkeys(tuned), **needed})._replace(yields=False)
+    config = (
+        LinkConfig.of(request, node)
+        .changed({**dict.fromkeys(tuned), **needed})
+        ._replace(yields=False)
     )
     if memory == CUDA and node.cuda:
-        terms = gpu_echo.terms_on_gpu(terms, node.cuda)
+        config = gpu_echo.config_on_gpu(config, node.cuda)
     peer, libucp = (
         network.first_peer(coordinator, memory, needed),
         node.loaded.named("ucp")[0].path,
     )
-    address = peer.address if peer else coordinator.ways(0, 0)[0]
-    return Stage(terms, workloads.fitting(peer.speed if peer else None), libucp, address, peer)
+    address = peer.address if peer else coordinator.peer_addresses(0, 0)[0]
+    return Stage(config, workloads.fitting(peer.speed if peer else None), libucp, address, peer)
 
 
-def gather(wishes: Wishes, coordinator: Coordinator, request: Request) -> None:
+def gather(options: BenchOptions, coordinator: Coordinator, request: Request) -> None:
     found = coordinator.survey.bench = BenchFacts()
-    stage, cores = _stage(found, coordinator, request, wishes.memory), len(os.sched_getaffinity(0))
+    stage, cores = (
+        _stage(found, coordinator, request, options.memory),
+        len(os.sched_getaffinity(0)),
+    )
     peer, nodes = stage.other_node, coordinator.facts.nodes
     found.has_one_core = not peer and cores < 2
-    found.has_one_gpu = not peer and stage.terms.listeners_memory != wishes.memory
+    found.has_one_gpu = not peer and stage.config.listeners_memory != options.memory
     found.untimed_peer = peer.host if peer and not peer.speed else None
     if found.has_one_core or found.has_one_gpu or found.untimed_peer:
         return
@@ -85,15 +94,15 @@ def gather(wishes: Wishes, coordinator: Coordinator, request: Request) -> None:
     found.core_share = min(
         link_times.core_shares(coordinator.dispatcher, nodes, set(hosts)).values()
     )
-    safe = tunings.safe_tunings(stage.terms.binding, not peer)
-    tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(wishes.tries, 1)]
-    choices = perftest.choices(stage.terms.environ, wishes.memory == HOST and not peer)
+    safe = tunings.safe_tunings(stage.config.binding, not peer)
+    tried = [Tuning(f"try-{number}", settings) for number, settings in enumerate(options.tries, 1)]
+    choices = perftest.choices(stage.config.environ, options.memory == HOST and not peer)
     rows: List[Sampler] = [
         *(BindingSampler(tuning, stage) for tuning in [*safe, *tried]),
         *(PerftestSampler(Tuning(LIMIT, choice), stage) for choice in choices),
     ]
-    rounds = _run_rounds(found, rows, wishes, request.deadline)
-    wishes.progress("")
+    rounds = _run_rounds(found, rows, options, request.deadline)
+    options.progress("")
     if not rounds:
         return
     for row in rows:
@@ -107,6 +116,6 @@ def gather(wishes: Wishes, coordinator: Coordinator, request: Request) -> None:
         recommended=results.for_ping_pong(safe, table) if enough else None,
         recommended_for_many=results.for_many(safe, table) if enough else None,
         many_messages=stage.workloads.many[0][1],
-        memory=wishes.memory,
+        memory=options.memory,
         nodes=hosts,
     )

@@ -5,7 +5,7 @@ import time
 from typing import List, NamedTuple, Optional
 
 from ..link import perftest, transfer
-from ..link.transfer import Terms
+from ..link.transfer import LinkConfig
 from ..worker.protocol import BURST, PING, WAIT
 from .network import Peer
 from .tunings import Tuning
@@ -18,7 +18,7 @@ LONGEST_SAMPLE = 20.0
 class Stage(NamedTuple):
     """All rows are measured with these in common."""
 
-    terms: Terms
+    config: LinkConfig
     workloads: Workloads
     libucp: str
     address: str
@@ -34,14 +34,14 @@ class Sampler:
         self.transports: Optional[List[str]] = None
         # This is the share of a core that is used while a receive waits.
         self.waiting_cpu: Optional[float] = None
-        self._terms = stage.terms.changed(tuning.settings)
+        self._config = stage.config.changed(tuning.settings)
 
     def sample(self) -> List[float]:
         """Returns the one-way seconds of each size, and then of each of many messages, if any."""
         raise NotImplementedError
 
     def _deadline(self) -> float:
-        return min(self._terms.deadline, time.monotonic() + LONGEST_SAMPLE)
+        return min(self._config.deadline, time.monotonic() + LONGEST_SAMPLE)
 
     @property
     def by_size(self) -> List[List[float]]:
@@ -55,8 +55,8 @@ class Sampler:
 class PerftestSampler(Sampler):
     def sample(self) -> List[float]:
         stage, plan = self._stage, self._stage.workloads.for_perftest
-        terms = self._terms
-        test = perftest.Test(stage.libucp, plan, terms.memory, self._deadline(), terms.environ)
+        config = self._config
+        test = perftest.Test(stage.libucp, plan, config.memory, self._deadline(), config.environ)
         if stage.other_node:
             with stage.other_node.perftest(self.tuning, plan) as socket:
                 return perftest.client(test, stage.address, socket.port)
@@ -74,7 +74,7 @@ class BindingSampler(Sampler):
             far = None
             if other_node:
                 far = held.enter_context(other_node.listener(self.tuning))
-            link, listener = transfer.ends(self._terms, held, far)
+            link, listener = transfer.ends(self._config, held, far)
             link.deadline = self._deadline()
             self.transports = link.echo(listener, [stage.address]).transports
             link.deadline = self._deadline()

@@ -76,11 +76,11 @@ RUN_CHECKS: Sequence[Callable[[RunFacts], Iterable[Finding]]] = (
     cluster.disagreement,
     cluster.missing_addresses,
     cluster.low_ports,
-    cluster.absentees,
-    cluster.dropouts,
-    cluster.cut_off,
+    cluster.absent_tasks,
+    cluster.lost_tasks,
+    cluster.isolated_nodes,
     cluster.interruption,
-    cluster.solitude,
+    cluster.lone_task,
 )
 
 

@@ -76,7 +76,7 @@ def low_ports(run: RunFacts) -> Iterator[Finding]:
         yield Finding("links", WARN, f"{title} {names(low, MOST_NAMES)}", remedy)
 
 
-def absentees(run: RunFacts) -> Iterator[Finding]:
+def absent_tasks(run: RunFacts) -> Iterator[Finding]:
     absent = [rank for rank, task in enumerate(run.tasks) if not task.host]
     if not absent:
         return
@@ -92,7 +92,7 @@ def absentees(run: RunFacts) -> Iterator[Finding]:
     yield Finding("nodes", FAIL, message, remedy)
 
 
-def dropouts(run: RunFacts) -> Iterator[Finding]:
+def lost_tasks(run: RunFacts) -> Iterator[Finding]:
     lost, stopped = run.survey.lost if run.survey else [], []
     for rank in range(len(run.tasks)):
         task, following = run.link_from(rank)
@@ -107,7 +107,7 @@ def dropouts(run: RunFacts) -> Iterator[Finding]:
         yield Finding("nodes", FAIL, message, remedy)
 
 
-def cut_off(run: RunFacts) -> Iterator[Finding]:
+def isolated_nodes(run: RunFacts) -> Iterator[Finding]:
     """Fails a node whose links both ways have failed. One alone could be either end's fault."""
     failed = [bool(t.echo and t.echo.error and not t.echo.cannot_listen) for t in run.tasks]
     hosts = [task.host for rank, task in enumerate(run.tasks) if failed[rank] and failed[rank - 1]]
@@ -121,15 +121,15 @@ def interruption(run: RunFacts) -> Iterator[Finding]:
         yield Finding("nodes", FAIL, "The run was interrupted.", "Run it again.")
 
 
-def solitude(run: RunFacts) -> Iterator[Finding]:
-    if not run.solitude:
+def lone_task(run: RunFacts) -> Iterator[Finding]:
+    if not run.lone_task:
         return
     message = "Only this node was checked."
     remedy = "To check the network, start it on each node, with srun or mpirun."
-    if sign := run.solitude.launcher_sign:
+    if sign := run.lone_task.launcher_sign:
         message += f" {sign} is set, by a launcher whose tasks the check cannot join."
         remedy = "Use srun, mpirun or flux run. For a check of each node by itself, give --local."
-    elif run.solitude.by_command:
+    elif run.lone_task.examines_running_cluster:
         remedy = "One task is enough for a running cluster. Start the check with no launcher."
     if run.demands.bandwidth or run.demands.transports:
         message += " So no link between nodes was held to what you require."

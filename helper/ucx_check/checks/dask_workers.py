@@ -131,9 +131,9 @@ def ports(found: Sequence[Port], is_own_cluster: bool) -> Iterator[Finding]:
     if lines:
         more = [f"and {len(lines) - MOST_PORT_LINES} more"] if lines[MOST_PORT_LINES:] else []
         yield Finding("dask ports", OK, "\n".join(lines[:MOST_PORT_LINES] + more))
-    if doors := [port for port in found if port.admits == "anyone"]:
-        places = (f"{p.address} ({p.serves}, of a {p.process} on {p.host})" for p in doors)
-        is_dasks = any(port.serves != "unknown" for port in doors)
+    if open_ports := [port for port in found if port.admits == "anyone"]:
+        places = (f"{p.address} ({p.serves}, of a {p.process} on {p.host})" for p in open_ports)
+        is_dasks = any(port.serves != "unknown" for port in open_ports)
         yield Finding(
             "dask ports",
             FAIL if is_own_cluster or is_dasks else WARN,

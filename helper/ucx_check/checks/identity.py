@@ -139,7 +139,7 @@ def libraries(facts: NodeFacts) -> Iterator[Finding]:
         yield from _without_record(facts, facts.loaded)
 
 
-def _right(loaded: Loaded, summary: str) -> Finding:
+def _right_libraries(loaded: Loaded, summary: str) -> Finding:
     lines = [f"UCX {loaded.ucx_version}, {summary}", *(file.path for file in loaded.libraries)]
     return Finding("libraries", OK, "\n".join(lines))
 
@@ -149,42 +149,44 @@ def wrong_libraries(versions: str, lines: Iterable[str], remedy: str) -> Finding
     return Finding("libraries", FAIL, message, remedy)
 
 
-def _remedy_for_strays(facts: NodeFacts, loaded: Loaded) -> str:
+def _remedy_for_misplaced(facts: NodeFacts, loaded: Loaded) -> str:
     return _foreign_remedy(facts, [file.path for file in loaded.libraries if not file.held_by])
 
 
-def _strays(loaded: Loaded, lib_dirs: Dict[str, str]) -> List[str]:
-    strays = []
+def _misplaced(loaded: Loaded, lib_dirs: Dict[str, str]) -> List[str]:
+    misplaced = []
     for name, lib_dir in lib_dirs.items():
         if not loaded.named(name):
-            strays.append(f"lib{name} is not loaded; it belongs in {lib_dir}")
+            misplaced.append(f"lib{name} is not loaded; it belongs in {lib_dir}")
         for library in loaded.named(name):
             if lib_dir not in library.held_by:
-                strays.append(f"{library.path} is loaded in place of the one in {lib_dir}")
-    return strays
+                misplaced.append(f"{library.path} is loaded in place of the one in {lib_dir}")
+    return misplaced
 
 
 def _against_record(facts: NodeFacts, loaded: Loaded, record: Record) -> Finding:
     versions = f"built against UCX {record.ucx.version}, but loaded UCX {loaded.ucx_version}"
-    if strays := _strays(loaded, record.lib_dirs):
-        return wrong_libraries(versions, strays, _remedy_for_strays(facts, loaded))
+    if misplaced := _misplaced(loaded, record.lib_dirs):
+        return wrong_libraries(versions, misplaced, _remedy_for_misplaced(facts, loaded))
     if version_numbers(record.ucx.version) != version_numbers(loaded.ucx_version):
         message = f"The UCX in {record.ucx.prefix} has been replaced: {versions}."
         package = facts.binding.spack_package
         remedy = f"Correct its version in packages.yaml, and install {package} again."
         return Finding("libraries", FAIL, message, remedy)
-    return _right(loaded, f"from {record.ucx.prefix}, as built against")
+    return _right_libraries(loaded, f"from {record.ucx.prefix}, as built against")
 
 
 def _against_run_path(facts: NodeFacts, loaded: Loaded) -> Finding:
     linked_dir = loaded.linked_dir
     if not linked_dir or (linked_dir.endswith(WHEEL_DIR) and LEAVE_WHEEL in facts.environment):
-        return _right(loaded, "from one directory; what it was built against is not recorded")
-    if strays := _strays(loaded, dict.fromkeys(UCX_LIBRARIES, linked_dir)):
+        return _right_libraries(
+            loaded, "from one directory; what it was built against is not recorded"
+        )
+    if misplaced := _misplaced(loaded, dict.fromkeys(UCX_LIBRARIES, linked_dir)):
         linked = loaded.linked_version or "of an unknown version"
         versions = f"linked against UCX {linked}, but loaded UCX {loaded.ucx_version}"
-        return wrong_libraries(versions, strays, _remedy_for_strays(facts, loaded))
-    return _right(loaded, f"from {linked_dir}, as its run path says")
+        return wrong_libraries(versions, misplaced, _remedy_for_misplaced(facts, loaded))
+    return _right_libraries(loaded, f"from {linked_dir}, as its run path says")
 
 
 def _without_record(facts: NodeFacts, loaded: Loaded) -> Iterator[Finding]:
@@ -199,7 +201,7 @@ def _without_record(facts: NodeFacts, loaded: Loaded) -> Iterator[Finding]:
     elif len(homes) > 1:
         lines = [f"UCX's libraries come from {' and '.join(homes)}."]
         lines += [f"{file.path} (UCX {file.version or 'of an unknown version'})" for file in files]
-        yield Finding("libraries", FAIL, "\n  ".join(lines), _remedy_for_strays(facts, loaded))
+        yield Finding("libraries", FAIL, "\n  ".join(lines), _remedy_for_misplaced(facts, loaded))
     else:
         yield _against_run_path(facts, loaded)
         # With no record to go by, this is the commonest way to lose InfiniBand.

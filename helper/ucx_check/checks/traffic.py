@@ -128,7 +128,7 @@ def echoed(facts: EchoFacts) -> Iterator[Finding]:
 
 def crashes(facts: EchoFacts) -> Iterator[Finding]:
     """Fails an address that crashed a transfer, though another worked. A job may take either."""
-    for address, error in facts.echo.dead_ends.items() if facts.echo.transfer else ():
+    for address, error in facts.echo.failed_addresses.items() if facts.echo.transfer else ():
         if error.startswith(CRASHED):
             message = f"A transfer through {address} of {facts.peer.host} {error}"
             remedy = "Keep its device out of UCX_NET_DEVICES, and have its driver looked at."
@@ -151,7 +151,7 @@ def jobs_addresses(facts: EchoFacts) -> Iterator[Finding]:
         ("Dask's ucx://", peer.routed_address, f"Give Dask --interface {good}."),
     ]
     for place, (picker, address, remedy) in enumerate(pickers):
-        if address in facts.echo.dead_ends:
+        if address in facts.echo.failed_addresses:
             message = (
                 f"On {peer.host}, {picker} picks {address} of {_interface_name(peer, address)}, "
                 f"through which no data moves from {facts.sender.host}. Through {good} it does."

@@ -24,13 +24,13 @@ class Coordinator:
         # By the sender's rank.
         self.links: Dict[int, LinkSpeed] = {}
 
-    def ways(self, sender: int, peer: int) -> List[str]:
+    def peer_addresses(self, sender: int, peer: int) -> List[str]:
         """The address that has worked for the peer comes first."""
         own, other = self.facts.tasks[sender].node, self.facts.tasks[peer].node
         assert own and other
         echo = self.facts.tasks[peer - 1].echo
         proven = echo.transfer.address if echo and echo.transfer else None
-        return sorted(transfer.ways(own, other), key=lambda address: address != proven)
+        return sorted(transfer.peer_addresses(own, other), key=lambda address: address != proven)
 
     @contextlib.contextmanager
     def server(self, order: Order) -> Iterator[Socket]:
@@ -60,7 +60,7 @@ class Coordinator:
         own, other = self.facts.tasks[sender].node, self.facts.tasks[peer].node
         assert own and other
         attempt = functools.partial(self._try, sender, peer)
-        works = functools.partial(attempt, self.ways(sender, peer))
+        works = functools.partial(attempt, self.peer_addresses(sender, peer))
         if unset := cures.culprits({*own.environment, *other.environment}, works):
             return Cure(unset)
         for settings, addresses in cures.trials(own, other, error):
@@ -100,7 +100,7 @@ class Coordinator:
 
     def _echo_gpus(self, ranks: List[int]) -> List[GpuEcho]:
         """Within each node, and then between those where that worked."""
-        targets = [Target("", self.ways(rank, rank)) for rank in ranks]
+        targets = [Target("", self.peer_addresses(rank, rank)) for rank in ranks]
         within = [
             r.gpu_echo for r in self.dispatcher.ask(Order("echo_gpu_within", ranks, targets))
         ]
@@ -118,11 +118,13 @@ class Coordinator:
             echoes.append(GpuEcho(nodes[sender].host, node.host, late, HOST if is_taken else CUDA))
             if reply.socket:
                 order.ranks.append(sender)
-                order.targets.append(Target(node.host, self.ways(sender, peer), reply.socket))
+                order.targets.append(
+                    Target(node.host, self.peer_addresses(sender, peer), reply.socket)
+                )
         done = {r.gpu_echo.peer: r.gpu_echo for r in self.dispatcher.ask(order) if r.gpu_echo}
         return [replace(done.get(e.peer, e), peer_memory=e.peer_memory) for e in echoes]
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether nothing failed or is missing, as it would be if a task had died."""
         survey = self.survey
         return (

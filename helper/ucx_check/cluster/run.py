@@ -30,10 +30,10 @@ COORDINATORS_SHARE_OF_TIME = 0.9
 SECONDS_TO_REPLY = 1.0
 
 # A subcommand, which adds its facts to the survey. It runs on task 0, after a check that passed.
-Sequel = Callable[[Coordinator, Request], None]
+Subcommand = Callable[[Coordinator, Request], None]
 
 
-def _met(mailbox: Mailbox, blank: RunFacts) -> RunFacts:
+def _collected_facts(mailbox: Mailbox, blank: RunFacts) -> RunFacts:
     tasks = [notes.of_task(mailbox, rank) for rank in range(mailbox.task.size)]
     return replace(blank, tasks=tasks, launched=mailbox.task.nodes, shared_dir=mailbox.shared_dir)
 
@@ -65,17 +65,21 @@ def _take_part(mailbox: Mailbox, request: Request, held: contextlib.ExitStack) -
     return agent
 
 
-def _spare(deadline: float) -> float:
+def _reserved_seconds(deadline: float) -> float:
     """Returns the seconds that task 0 keeps back, in which to learn whether a task has died."""
     left = deadline - time.monotonic()
     return min(left / 2, max(left * (1 - COORDINATORS_SHARE_OF_TIME), 1.5 * SECONDS_TO_REPLY))
 
 
 def _coordinate(
-    mailbox: Mailbox, agent: Agent, request: Request, facts: RunFacts, then: Optional[Sequel]
+    mailbox: Mailbox,
+    agent: Agent,
+    request: Request,
+    facts: RunFacts,
+    subcommand: Optional[Subcommand],
 ) -> None:
-    spare = _spare(request.deadline) if mailbox.joined else 0.0
-    dispatcher = Dispatcher(mailbox, agent.perform, request.deadline - spare)
+    reserved = _reserved_seconds(request.deadline) if mailbox.joined else 0.0
+    dispatcher = Dispatcher(mailbox, agent.perform, request.deadline - reserved)
     coordinator = Coordinator(dispatcher, facts)
 
     def find_the_dead() -> None:
@@ -87,20 +91,24 @@ def _coordinate(
     # Nothing is measured in a ring that has failed.
     if all(task.echo and task.echo.transfer for task in facts.tasks):
         coordinator.measure()
-        if not coordinator.is_whole():
+        if not coordinator.is_complete():
             find_the_dead()
     elif request.echoes:
         return
-    if then and checks.judge(facts).passed:
+    if subcommand and checks.judge(facts).passed:
         coordinator.release(dispatcher.deadline)
-        then(coordinator, request._replace(deadline=dispatcher.deadline))
+        subcommand(coordinator, request._replace(deadline=dispatcher.deadline))
         # To a subcommand, a task that has died looks like the end of its time.
         find_the_dead()
     notes.post_survey(mailbox, coordinator.survey)
 
 
 def _take_part_and_wait(
-    mailbox: Mailbox, request: Request, blank: RunFacts, margin: float, then: Optional[Sequel]
+    mailbox: Mailbox,
+    request: Request,
+    blank: RunFacts,
+    margin: float,
+    subcommand: Optional[Subcommand],
 ) -> None:
     request = request._replace(deadline=request.deadline - 3 * margin)
     mailbox.join(request.deadline)
@@ -111,12 +119,12 @@ def _take_part_and_wait(
                 lambda rank: notes.has_finished(mailbox, rank) or mailbox.is_over(),
                 request.deadline + margin,
             )
-            _coordinate(mailbox, agent, request, _met(mailbox, blank), then)
+            _coordinate(mailbox, agent, request, _collected_facts(mailbox, blank), subcommand)
         else:
             follow(mailbox, agent.perform, request.deadline + margin)
 
 
-def _show_to_be_alive(mailbox: Mailbox, deadline: float) -> None:
+def _post_sign_of_life(mailbox: Mailbox, deadline: float) -> None:
     """Posts that this task still ran, in case the launcher ends it for another's fault."""
     if not notes.has_finished(mailbox, mailbox.task.rank):
         notes.post_echo(mailbox, mailbox.task.rank, Echo())
@@ -131,14 +139,14 @@ def run(
     request: Request,
     blank: RunFacts,
     conclude: Callable[[RunFacts], bool],
-    then: Optional[Sequel] = None,
+    subcommand: Optional[Subcommand] = None,
 ) -> bool:
     """Returns whether the run passed. One task calls `conclude`, with `blank` filled in."""
     task, deadline = mailbox.task, request.deadline
     margin = min(LONGEST_MARGIN, (deadline - time.monotonic()) / 10) if task.size > 1 else 0.0
     interrupted = False
     try:
-        _take_part_and_wait(mailbox, request, blank, margin, then)
+        _take_part_and_wait(mailbox, request, blank, margin, subcommand)
     except Interrupted:
         if not mailbox.joined:
             raise
@@ -154,21 +162,21 @@ def run(
     reporting, verdict = False, None
     try:
         if interrupted:
-            _show_to_be_alive(mailbox, soon())
+            _post_sign_of_life(mailbox, soon())
         # Task 0 gets here first, unless it is the one that is missing. The claimant may die too.
         reporting = mailbox.claim_the_report() or not mailbox.wait(mailbox.is_over, soon())
         if reporting:
-            facts = replace(_met(mailbox, blank), survey=notes.survey_of(mailbox))
+            facts = replace(_collected_facts(mailbox, blank), survey=notes.survey_of(mailbox))
             # The report is shown before any task exits, since a launcher may then kill the rest.
             mailbox.post(VERDICT, conclude(replace(facts, interrupted=interrupted)))
         verdict = mailbox.read(VERDICT)
         mailbox.leave()
         # After a pass every task is there, and must get to see the verdict.
-        patience = max(deadline, soon()) if verdict and not interrupted else soon()
+        timeout = max(deadline, soon()) if verdict and not interrupted else soon()
         if reporting:
-            mailbox.wait_for_all(lambda rank: not mailbox.has(f"present.{rank}"), patience)
+            mailbox.wait_for_all(lambda rank: not mailbox.has(f"present.{rank}"), timeout)
         else:
-            mailbox.wait(lambda: not mailbox.has(VERDICT), patience + margin / 2)
+            mailbox.wait(lambda: not mailbox.has(VERDICT), timeout + margin / 2)
     finally:
         # The directory may by now be that of the step's next check, which has no verdict yet.
         if reporting or mailbox.has(VERDICT):

@@ -17,7 +17,7 @@ from ..facts import dask as steps
 from ..facts.dask import TLS_UCX, Dask, Failure, Framing, Job, Stack
 from ..facts.node import FOR_DASK_UCX, NodeFacts
 from ..link import gpu_echo, transfer
-from ..link.transfer import Terms
+from ..link.transfer import LinkConfig
 from ..node.gather import Request
 from ..worker import protocol
 from ..worker.process import Worker, WorkerFailure, dask_task
@@ -69,14 +69,14 @@ def _echo_as_dask_would(found: Dask, coordinator: Coordinator, request: Request)
 
     A cluster on ucx:// does not tell which transport it takes, and hangs where this fails.
     """
-    node, ways = coordinator.facts.nodes[0], coordinator.ways(0, 0)
+    node, addresses = coordinator.facts.nodes[0], coordinator.peer_addresses(0, 0)
     if settings := found.settings_in_force(node.environment):
-        terms = Terms.of(request, node).changed(settings)
+        config = LinkConfig.of(request, node).changed(settings)
         with _step(found, steps.ECHO), contextlib.ExitStack() as held:
-            link, listener = transfer.ends(terms, held)
-            found.echo = link.echo(listener, ways)
+            link, listener = transfer.ends(config, held)
+            found.echo = link.echo(listener, addresses)
         if coordinator.facts.demands.gpu:
-            found.gpu_echo = gpu_echo.within_host(node, terms, found.echo.address)
+            found.gpu_echo = gpu_echo.within_host(node, config, found.echo.address)
 
 
 def _job(found: Dask, coordinator: Coordinator, request: Request) -> None:
@@ -102,9 +102,9 @@ def _job(found: Dask, coordinator: Coordinator, request: Request) -> None:
         found.job, found.workers, found.ports = job, workers.workers, workers.ports
         # This run is only a comparison, so its failure does not fail the check.
         with contextlib.suppress(WorkerFailure):
-            patience = min(LONGEST_COMPARISON, (request.deadline - time.monotonic()) / 2)
-            found.tcp_job = script.answer(Job, patience)
-            script.has_news(SECONDS_TO_END)
+            timeout = min(LONGEST_COMPARISON, (request.deadline - time.monotonic()) / 2)
+            found.tcp_job = script.answer(Job, timeout)
+            script.has_answer(SECONDS_TO_END)
 
 
 def _own_cluster(found: Dask, coordinator: Coordinator, request: Request) -> None:
@@ -134,8 +134,8 @@ def _is_open(address: str) -> bool:
 
 def _running_cluster(found: Dask, address: str, request: Request, times_links: bool) -> None:
     with Worker("dask_client", request.deadline, request.environ) as client:
-        patience = min(LONGEST_CONNECT, (request.deadline - time.monotonic()) / 3)
-        client.tell(Scheduler(address, patience, times_links))
+        timeout = min(LONGEST_CONNECT, (request.deadline - time.monotonic()) / 3)
+        client.tell(Scheduler(address, timeout, times_links))
         with _step(found, steps.CONNECT):
             try:
                 found.framing = client.answer(Framing)

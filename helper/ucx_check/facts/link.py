@@ -47,7 +47,7 @@ class Echo:
     cannot_listen: bool = False
     data_changed: bool = False
     # The error of each of the peer's addresses that was tried in vain.
-    dead_ends: Dict[str, str] = field(default_factory=dict)
+    failed_addresses: Dict[str, str] = field(default_factory=dict)
     # The sender's and the listener's, if they differ.
     mtus: Optional[List[int]] = None
     cure: Optional[Cure] = None

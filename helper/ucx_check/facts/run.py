@@ -47,13 +47,13 @@ class Survey:
     bench: Optional[BenchFacts] = None
 
 
-class Solitude(NamedTuple):
+class LoneTask(NamedTuple):
     """The task is alone, though the user meant to check more than this one node."""
 
     # The variable of a launcher whose tasks cannot be joined.
     launcher_sign: Optional[str] = None
     # Whether it examines a running cluster, and so joins no other task.
-    by_command: bool = False
+    examines_running_cluster: bool = False
 
 
 @dataclass
@@ -66,7 +66,7 @@ class RunFacts:
     launched: Sequence[str] = ()
     shared_dir: str = ""
     interrupted: bool = False
-    solitude: Optional[Solitude] = None
+    lone_task: Optional[LoneTask] = None
 
     @property
     def hosts(self) -> List[str]:

@@ -3,7 +3,7 @@
 from typing import Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence
 
 from ..facts.node import LOOPBACK, NodeFacts, version_numbers
-from .transfer import ways
+from .transfer import peer_addresses
 
 MOST_INTERFACES = 4
 
@@ -16,7 +16,7 @@ class Trial(NamedTuple):
 
 def trials(sender: NodeFacts, peer: NodeFacts, error: str) -> Iterator[Trial]:
     """The likeliest first, and none that the user has set already."""
-    addresses, version = ways(sender, peer), sender.loaded and sender.loaded.ucx_version
+    addresses, version = peer_addresses(sender, peer), sender.loaded and sender.loaded.ucx_version
     found = []
     if addresses == [LOOPBACK] and version_numbers(version or "")[:2] == [1, 20]:
         found.append(Trial({"UCX_MM_ERROR_HANDLING": "y"}, addresses))

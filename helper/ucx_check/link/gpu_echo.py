@@ -10,7 +10,7 @@ from ..facts.link import CUDA, HOST, GpuEcho
 from ..facts.node import CudaDevices, NodeFacts
 from ..worker.protocol import PING
 from . import cures, transfer
-from .transfer import Socket, Terms, TransferFailure
+from .transfer import LinkConfig, Socket, TransferFailure
 
 # Large enough that the route shows in the time. A slow link gets the smaller one only.
 TIMED_SIZES, SLOW, ROUND_TRIPS = (1 << 20, 8 << 20), 0.05, 2
@@ -28,30 +28,30 @@ def second_gpu(devices: Optional[CudaDevices], environ: Mapping[str, str]) -> Di
     return {VISIBLE: ",".join(given[1:] + given[:1])}
 
 
-def terms_on_gpu(terms: Terms, devices: CudaDevices) -> Terms:
+def config_on_gpu(config: LinkConfig, devices: CudaDevices) -> LinkConfig:
     """Gives the sender the job's first GPU, and the listener its second if there is one."""
-    terms = terms._replace(memory=CUDA, listeners_memory=CUDA)
-    if settings := second_gpu(devices, terms.environ):
-        return terms._replace(listeners_settings=settings)
+    config = config._replace(memory=CUDA, listeners_memory=CUDA)
+    if settings := second_gpu(devices, config.environ):
+        return config._replace(listeners_settings=settings)
     if devices.exclusive:
         # The check would otherwise find the GPU busy with its own other end.
-        return terms._replace(
-            listeners_memory=HOST, listeners_settings=terms.binding.without_thread
+        return config._replace(
+            listeners_memory=HOST, listeners_settings=config.binding.without_thread
         )
-    return terms
+    return config
 
 
-def _within_share(terms: Terms) -> Terms:
+def _within_share(config: LinkConfig) -> LinkConfig:
     now = time.monotonic()
-    return terms._replace(deadline=now + (terms.deadline - now) * SHARE_OF_TIME)
+    return config._replace(deadline=now + (config.deadline - now) * SHARE_OF_TIME)
 
 
 def _echo(
-    terms: Terms, blank: GpuEcho, addresses: Sequence[str], far: Optional[Socket] = None
+    config: LinkConfig, blank: GpuEcho, addresses: Sequence[str], far: Optional[Socket] = None
 ) -> GpuEcho:
     try:
         with contextlib.ExitStack() as held:
-            link, listener = transfer.ends(_within_share(terms), held, far)
+            link, listener = transfer.ends(_within_share(config), held, far)
             moved = link.echo(listener, addresses)
             for size in (size for size in TIMED_SIZES if size <= moved.bytes * 8):
                 (seconds,) = link.time(PING, [(size, ROUND_TRIPS)])
@@ -66,11 +66,11 @@ def _echo(
     return replace(blank, bytes=moved.bytes, transports=moved.transports, route=link.gpu_route)
 
 
-def _with_culprits(node: NodeFacts, terms: Terms, slow: GpuEcho, address: str) -> GpuEcho:
+def _with_culprits(node: NodeFacts, config: LinkConfig, slow: GpuEcho, address: str) -> GpuEcho:
     cured = []
 
     def is_direct(unset: Dict[str, Optional[str]]) -> bool:
-        echo = _echo(terms.changed({**unset, **slow.settings}), slow, [address])
+        echo = _echo(config.changed({**unset, **slow.settings}), slow, [address])
         if echo.error or echo.route != transports.CUDA_IPC or echo.timed_bytes < slow.timed_bytes:
             return False
         cured.append(echo)
@@ -81,24 +81,24 @@ def _with_culprits(node: NodeFacts, terms: Terms, slow: GpuEcho, address: str) -
     return replace(slow, culprits=culprits, cured_bytes_per_second=max(rates, default=None))
 
 
-def within_host(node: NodeFacts, terms: Terms, address: str) -> GpuEcho:
+def within_host(node: NodeFacts, config: LinkConfig, address: str) -> GpuEcho:
     assert node.cuda
-    terms = terms_on_gpu(terms, node.cuda)
-    blank = GpuEcho(node.host, node.host, peer_memory=terms.listeners_memory)
-    echo = _echo(terms, blank, [address])
-    cure = terms.binding.without_thread
+    config = config_on_gpu(config, node.cuda)
+    blank = GpuEcho(node.host, node.host, peer_memory=config.listeners_memory)
+    echo = _echo(config, blank, [address])
+    cure = config.binding.without_thread
     can_copy = transports.matching("cuda_copy", node.usable)
-    if echo.error and cure and can_copy and not cure.items() <= terms.environ.items():
+    if echo.error and cure and can_copy and not cure.items() <= config.environ.items():
         if echo.hindrance() is None and not echo.data_changed:
-            terms = terms.changed(cure)
-            cured = _echo(terms, replace(blank, settings=cure, uncured=echo.error), [address])
+            config = config.changed(cure)
+            cured = _echo(config, replace(blank, settings=cure, uncured=echo.error), [address])
             echo = echo if cured.error else cured
     if echo.route == transports.HOST_COPY and echo.peer_memory == CUDA:
-        return _with_culprits(node, terms, echo, address)
+        return _with_culprits(node, config, echo, address)
     return echo
 
 
 def to_peer(
-    node: NodeFacts, terms: Terms, peer: str, addresses: Sequence[str], far: Socket
+    node: NodeFacts, config: LinkConfig, peer: str, addresses: Sequence[str], far: Socket
 ) -> GpuEcho:
-    return _echo(terms._replace(memory=CUDA), GpuEcho(node.host, peer), addresses, far)
+    return _echo(config._replace(memory=CUDA), GpuEcho(node.host, peer), addresses, far)

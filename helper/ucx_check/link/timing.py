@@ -82,7 +82,7 @@ def _rate(link: Link, move: str, effort: Effort) -> float:
 def measure(link: Link, earlier: Optional[Speed], brief: bool = False) -> Speed:
     """The best of this try and the earlier ones, since noise only ever slows a link."""
     # Ahead of the deadline, at which a link only counts as not timed.
-    link.patience = min(STALLED, max(STALLED_IN_A_SHORT_RUN, link.time_left() / 2))
+    link.timeout = min(STALLED, max(STALLED_IN_A_SHORT_RUN, link.time_left() / 2))
     effort = TRIES[earlier.tries] if earlier else BRIEF if brief else TRIES[0]
     latency = _latency(link)
     speed = Speed(latency, _rate(link, PUSH, effort), _rate(link, PULL, effort))

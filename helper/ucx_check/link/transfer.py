@@ -17,7 +17,7 @@ from ..worker.process import Worker, WorkerFailure
 from ..worker.protocol import ECHO, MESSAGE_SIZES
 
 # The seconds that an address gets while others are still to be tried, or else a share of all.
-PATIENCE, ADDRESS_SHARE_OF_TIME = 10.0, 0.25
+ANSWER_TIMEOUT, ADDRESS_SHARE_OF_TIME = 10.0, 0.25
 # Sent to another node first, so that the echo can be cut down to what a slow link can carry.
 TRIAL_SIZES, GROWTH, LONGEST_ECHO = (16 << 10, 64 << 10, 256 << 10), 4, 4.0
 # All that UCX does about headers newer than itself is to print this.
@@ -29,7 +29,7 @@ class TransferFailure(WorkerFailure):
     pass
 
 
-class Terms(NamedTuple):
+class LinkConfig(NamedTuple):
     """The two workers of a link are started with this configuration."""
 
     binding: Binding
@@ -47,11 +47,11 @@ class Terms(NamedTuple):
     yields: bool = True
 
     @classmethod
-    def of(cls, request: Request, node: NodeFacts) -> "Terms":
+    def of(cls, request: Request, node: NodeFacts) -> "LinkConfig":
         environ, imports = request.worker_environ, request.first_imports
         return cls(node.binding, request.deadline, environ, imports, node.file_settings())
 
-    def changed(self, settings: Mapping[str, Optional[str]]) -> "Terms":
+    def changed(self, settings: Mapping[str, Optional[str]]) -> "LinkConfig":
         """Returns a copy with these variables set. A value of None unsets one."""
         merged = {**self.environ, **settings}
         return self._replace(environ={k: v for k, v in merged.items() if v is not None})
@@ -68,8 +68,8 @@ class Terms(NamedTuple):
                 environ["UCX_PROTO_INFO"] = "y"
         worker = Worker(role, self.deadline, environ)
         first = list(self.first_imports)
-        patience = (self.deadline - time.monotonic()) * ADDRESS_SHARE_OF_TIME
-        worker.tell(protocol.Traffic(self.binding.module, first, memory, self.yields, patience))
+        timeout = (self.deadline - time.monotonic()) * ADDRESS_SHARE_OF_TIME
+        worker.tell(protocol.Traffic(self.binding.module, first, memory, self.yields, timeout))
         return worker
 
 
@@ -83,9 +83,9 @@ class Socket(NamedTuple):
 class Listener(contextlib.ExitStack):
     """This is the far end of a link, started on this node."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, config: LinkConfig) -> None:
         super().__init__()
-        self.worker = self.enter_context(terms.start("listen"))
+        self.worker = self.enter_context(config.start("listen"))
 
     @functools.cached_property
     def socket(self) -> Socket:
@@ -97,7 +97,7 @@ class Listener(contextlib.ExitStack):
         return Socket(listening.port, listening.secret)
 
 
-def ways(sender: NodeFacts, peer: NodeFacts) -> List[str]:
+def peer_addresses(sender: NodeFacts, peer: NodeFacts) -> List[str]:
     """Returns the peer's addresses that the sender should try, the best first."""
     if peer.host == sender.host:
         # UCX 1.9 and 1.20 have trouble with loopback.
@@ -109,32 +109,32 @@ def ways(sender: NodeFacts, peer: NodeFacts) -> List[str]:
 class Link(contextlib.ExitStack):
     """This is the sending end of a link. Closing it ends its workers."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, config: LinkConfig) -> None:
         super().__init__()
-        self._terms = terms
-        # This deadline is for the next request. The workers live until that of `terms`.
-        self.deadline = terms.deadline
+        self._config = config
+        # This deadline is for the next request. The workers live until that of `config`.
+        self.deadline = config.deadline
         # The seconds that each `time` may take, within that.
-        self.patience = math.inf
+        self.timeout = math.inf
         # In bytes a second, and rough: the echo's time includes all that goes with it.
         self.echo_rate = 0.0
         # An echo from GPU memory sets this, if the route can be told.
         self.gpu_route: Optional[str] = None
         # The error of each address that was tried in vain.
-        self.dead_ends: Dict[str, str] = {}
+        self.failed_addresses: Dict[str, str] = {}
         # The listener is known only if it is on this node.
         self._listener: Optional[Listener] = None
         # A sender is started now, so that both ends import at once.
-        self._spare: Optional[Worker] = self.enter_context(terms.start("send"))
+        self._spare: Optional[Worker] = self.enter_context(config.start("send"))
         # This is the sender that has connected.
         self.sender: Optional[Worker] = None
 
     def time_left(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
 
-    def _told(self, failure: WorkerFailure) -> str:
+    def _failure_text(self, failure: WorkerFailure) -> str:
         """Returns the failure's text, with the listener's own error if that has died."""
-        if self._listener and self._listener.worker.has_news():
+        if self._listener and self._listener.worker.has_answer():
             try:
                 self._listener.worker.answer(protocol.Started)
             except WorkerFailure as listeners:
@@ -142,35 +142,35 @@ class Link(contextlib.ExitStack):
         return str(failure)
 
     def _echoed(
-        self, sender: Worker, sizes: Sequence[int], patience: float
+        self, sender: Worker, sizes: Sequence[int], timeout: float
     ) -> Tuple[protocol.Echoed, str]:
         """Echoes each size, and returns the answer with UCX's description of the endpoint."""
         sender.tell(protocol.Moves(ECHO, [(size, 0) for size in sizes]))
-        echoed = sender.answer(protocol.Echoed, min(patience, self.time_left()))
+        echoed = sender.answer(protocol.Echoed, min(timeout, self.time_left()))
         try:
-            return echoed, sender.answer(protocol.EndpointText, PATIENCE).text
+            return echoed, sender.answer(protocol.EndpointText, ANSWER_TIMEOUT).text
         except WorkerFailure:
             return echoed, ""  # The data has arrived all the same.
 
-    def _sizes(self, sender: Worker, patience: float) -> Sequence[int]:
+    def _sizes(self, sender: Worker, timeout: float) -> Sequence[int]:
         if not self._listener:
-            self._echoed(sender, MESSAGE_SIZES[:1], patience)  # Connecting takes time too.
+            self._echoed(sender, MESSAGE_SIZES[:1], timeout)  # Connecting takes time too.
             for size in TRIAL_SIZES:
                 started, affordable = time.monotonic(), min(LONGEST_ECHO, self.time_left() / 4)
-                self._echoed(sender, [size], patience)
+                self._echoed(sender, [size], timeout)
                 if (time.monotonic() - started) * GROWTH > affordable:
                     return (*MESSAGE_SIZES[:-1], size)
         return MESSAGE_SIZES
 
-    def _echo(self, sender: Worker, address: str, patience: float) -> Transfer:
+    def _echo(self, sender: Worker, address: str, timeout: float) -> Transfer:
         # A slow start is not held against the address.
         sender.answer(protocol.Started, self.time_left())
-        sizes = self._sizes(sender, patience)
+        sizes = self._sizes(sender, timeout)
         started = time.monotonic()
-        echoed, text = self._echoed(sender, sizes, patience)
+        echoed, text = self._echoed(sender, sizes, timeout)
         self.echo_rate = 2 * sum(sizes) / (time.monotonic() - started)
         printed, tcp_bytes = sender.printed(), echoed.tcp_bytes
-        if self._terms.memory == CUDA:
+        if self._config.memory == CUDA:
             self.gpu_route, used = transports.used_by_gpu(text, printed, sizes[-1], tcp_bytes)
         else:
             used = transports.used(text, sizes, tcp_bytes)
@@ -181,7 +181,9 @@ class Link(contextlib.ExitStack):
             tcp_bytes,
             used,
             newer_headers=headers[1] if headers else None,
-            warnings=ucx_log.warnings(printed, [*self._terms.environ, *self._terms.file_settings]),
+            warnings=ucx_log.warnings(
+                printed, [*self._config.environ, *self._config.file_settings]
+            ),
             connected_late=echoed.connected_late,
         )
 
@@ -193,18 +195,21 @@ class Link(contextlib.ExitStack):
         changed = False
         for address in addresses:
             sender, self._spare = (
-                self._spare or self.enter_context(self._terms.start("send")),
+                self._spare or self.enter_context(self._config.start("send")),
                 None,
             )
             sender.tell(protocol.Connect(address, *socket))
             is_last = address == addresses[-1]
             left = self.time_left()
-            share = max(min(PATIENCE, left / 2), left * ADDRESS_SHARE_OF_TIME)
-            patience = longest if is_last else min(longest, share)
+            share = max(min(ANSWER_TIMEOUT, left / 2), left * ADDRESS_SHARE_OF_TIME)
+            timeout = longest if is_last else min(longest, share)
             try:
-                moved = self._echo(sender, address, patience)
+                moved = self._echo(sender, address, timeout)
             except WorkerFailure as failure:
-                self.dead_ends[address], changed = self._told(failure), failure.data_changed
+                self.failed_addresses[address], changed = (
+                    self._failure_text(failure),
+                    failure.data_changed,
+                )
                 sender.end()
                 # Another address must not hide it.
                 if changed:
@@ -212,7 +217,7 @@ class Link(contextlib.ExitStack):
             else:
                 self.sender = sender
                 return moved
-        lines = [f"through {address}: {error}" for address, error in self.dead_ends.items()]
+        lines = [f"through {address}: {error}" for address, error in self.failed_addresses.items()]
         raise TransferFailure("\n".join(lines), data_changed=changed)
 
     def time(self, move: str, plan: Sequence[Tuple[int, int]]) -> List[float]:
@@ -220,15 +225,17 @@ class Link(contextlib.ExitStack):
         assert self.sender
         self.sender.tell(protocol.Moves(move, list(plan)))
         try:
-            patience = min(self.patience, self.time_left())
-            return self.sender.answer(protocol.Timed, patience).seconds
+            timeout = min(self.timeout, self.time_left())
+            return self.sender.answer(protocol.Timed, timeout).seconds
         except WorkerFailure as failure:
-            raise TransferFailure(self._told(failure), data_changed=failure.data_changed) from None
+            raise TransferFailure(
+                self._failure_text(failure), data_changed=failure.data_changed
+            ) from None
 
 
 def ends(
-    terms: Terms, held: contextlib.ExitStack, far: Optional[Socket] = None
+    config: LinkConfig, held: contextlib.ExitStack, far: Optional[Socket] = None
 ) -> Tuple[Link, Union[Listener, Socket]]:
     """Starts both ends of a link. Without `far`, the listener is on this node too."""
-    listener = far or held.enter_context(Listener(terms))
-    return held.enter_context(Link(terms)), listener
+    listener = far or held.enter_context(Listener(config))
+    return held.enter_context(Link(config)), listener

@@ -177,7 +177,7 @@ def _add_surroundings(facts: NodeFacts, loaded: Loaded, environ: Mapping[str, st
     facts.config_files = surroundings.config_files(loaded, environ)
 
 
-def _ucx(facts: NodeFacts, loaded: Loaded, worker: Worker, patience: float) -> Ucx:
+def _ucx(facts: NodeFacts, loaded: Loaded, worker: Worker, timeout: float) -> Ucx:
     """Asks the worker that has imported the binding what its UCX can do."""
     libucp, libuct = (loaded.named(name)[0].path for name in ("ucp", "uct"))
     threads = libraries.has_thread_support(libucp, loaded.ucx_version)
@@ -185,7 +185,7 @@ def _ucx(facts: NodeFacts, loaded: Loaded, worker: Worker, patience: float) -> U
         libraries.built_transports(libuct, []), threads, ucx_info=libraries.ucx_info(libucp)
     )
     try:
-        opened = worker.answer(protocol.Opened, patience)
+        opened = worker.answer(protocol.Opened, timeout)
     except WorkerFailure as failure:
         found.failure = str(failure)
         return found
@@ -198,26 +198,26 @@ def _ucx(facts: NodeFacts, loaded: Loaded, worker: Worker, patience: float) -> U
     found.warnings = ucx_log.warnings(worker.printed(), facts.environment)
     # A plug-in that crashes here is one that UCX itself leaves alone.
     with contextlib.suppress(WorkerFailure):
-        errors = worker.answer(protocol.PluginErrors, patience).errors
+        errors = worker.answer(protocol.PluginErrors, timeout).errors
         found.plugin_errors = {Path(p).name.partition(".")[0]: e for p, e in errors.items()}
     return found
 
 
-def _nvml(worker: Worker, patience: float) -> Nvml:
+def _nvml(worker: Worker, timeout: float) -> Nvml:
     """Asks a worker in the role `gpus` what pynvml sees."""
     found = Nvml([])
     try:
-        found.pynvml_files = worker.answer(protocol.PynvmlFiles, patience).paths
-        found.gpus = worker.answer(Gpus, patience)
+        found.pynvml_files = worker.answer(protocol.PynvmlFiles, timeout).paths
+        found.gpus = worker.answer(Gpus, timeout)
     except WorkerFailure as failure:
         found.failure = str(failure)
     return found
 
 
-def _cuda(worker: Worker, patience: float) -> CudaDevices:
+def _cuda(worker: Worker, timeout: float) -> CudaDevices:
     """Asks the same worker what the CUDA driver shows. It must come after `_nvml`."""
     try:
-        return worker.answer(CudaDevices, patience)
+        return worker.answer(CudaDevices, timeout)
     except WorkerFailure as failure:
         return CudaDevices([], failure=str(failure))
 
@@ -232,14 +232,14 @@ def node(request: Request, host: str) -> NodeFacts:
         except record.RecordError as error:
             facts.record_failure = str(error)
             return facts
-        patience = max(0.0, deadline - time.monotonic()) * PROBE_SHARE_OF_TIME
+        timeout = max(0.0, deadline - time.monotonic()) * PROBE_SHARE_OF_TIME
         # What a wrong UCX can do is of no interest.
         if imported and facts.loaded and checks.has_right_ucx(facts):
             _add_surroundings(facts, facts.loaded, environ)
             facts.shadows = surroundings.shadows(imported.modules)
-            facts.ucx = _ucx(facts, facts.loaded, ucx, patience)
-        give_up = time.monotonic() + patience
-        facts.nvml = _nvml(nvml, patience)
+            facts.ucx = _ucx(facts, facts.loaded, ucx, timeout)
+        give_up = time.monotonic() + timeout
+        facts.nvml = _nvml(nvml, timeout)
         facts.cuda = _cuda(nvml, max(0.0, give_up - time.monotonic()))
     return facts
 

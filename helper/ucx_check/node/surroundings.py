@@ -15,7 +15,7 @@ from typing import Dict, Iterator, List, Mapping, Optional, Tuple
 from ..facts.node import Loaded, OtherPython, OtherUcx
 from ..system import libraries, run_path
 
-PYTHON_PATIENCE = 10.0
+PYTHON_TIMEOUT = 10.0
 # The working directory is looked at apart.
 PYTHON_QUERY = """
 import sys
@@ -44,7 +44,7 @@ def _ask_python(command: str, module: str, environ: Mapping[str, str]) -> List[O
             env=environ,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            timeout=PYTHON_PATIENCE,
+            timeout=PYTHON_TIMEOUT,
         )
         return list(json.loads(answer.splitlines()[-1]))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):

@@ -131,9 +131,9 @@ async def _job(channel: Channel, wanted: RunJob) -> None:
     await client.close()
 
 
-async def _connected(connector: Any, place: str, patience: float) -> Any:
+async def _connected(connector: Any, place: str, timeout: float) -> Any:
     """Connects, and waits for a scheduler that is starting, as Dask's client does."""
-    give_up = time.monotonic() + patience
+    give_up = time.monotonic() + timeout
     while True:
         try:
             return await connector.connect(place)
@@ -150,7 +150,7 @@ async def _framing(scheduler: Scheduler) -> Framing:
     module = sys.modules[type(backend).__module__]
     if not hasattr(module, "multi_buffer"):
         return Framing()
-    comm = await _connected(backend.get_connector(), place, scheduler.patience)
+    comm = await _connected(backend.get_connector(), place, scheduler.timeout)
     try:
         await comm.ep.recv(bytearray(PLAIN_GREETING_BYTES))
     except module.ucxx.exceptions.UCXMessageTruncatedError:
@@ -160,10 +160,10 @@ async def _framing(scheduler: Scheduler) -> Framing:
     return Framing(module.multi_buffer is True, False)
 
 
-async def _unreachable(client: Any, sender: str, peers: List[str], patience: float) -> Any:
+async def _unreachable(client: Any, sender: str, peers: List[str], timeout: float) -> Any:
     echo = importlib.import_module("ucx_dask.exercise").unreachable
     try:
-        found = await client.run(echo, peers, patience, workers=[sender], on_error="return")
+        found = await client.run(echo, peers, timeout, workers=[sender], on_error="return")
     except Exception as error:
         found = {sender: error}
     # One that lacks our package cannot describe itself either, which has its own finding.
@@ -179,13 +179,13 @@ async def _examine(channel: Channel, scheduler: Scheduler) -> None:
     channel.answer(framing)
     if framing.here != framing.there:
         return
-    connect = distributed.Client(scheduler.address, asynchronous=True, timeout=scheduler.patience)
+    connect = distributed.Client(scheduler.address, asynchronous=True, timeout=scheduler.timeout)
     client = await connect
     channel.answer(protocol.Started())
     ring = sorted(await client.nthreads())
     count = len(ring) - 1 if len(ring) <= MOST_FOR_EVERY_PAIR else 1
     peers = {each: (ring * 2)[place + 1 : place + 1 + count] for place, each in enumerate(ring)}
-    tries = (_unreachable(client, *pair, scheduler.patience) for pair in peers.items())
+    tries = (_unreachable(client, *pair, scheduler.timeout) for pair in peers.items())
     unreachable = dict(zip(ring, await asyncio.gather(*tries)))
     workers = await _describe(client, peers)
     for worker in workers.workers:

@@ -52,10 +52,10 @@ class End(Generic[Buffer]):
     def _inboxes(self, order: Order) -> List[Buffer]:
         return [self._memory.allocate(order.size) for _ in range(order.times)]
 
-    async def _nod(self) -> None:
+    async def _send_ack(self) -> None:
         await self._send(bytearray(1))
 
-    async def _await_nod(self) -> None:
+    async def _await_ack(self) -> None:
         await self._recv(bytearray(1))
 
 
@@ -63,7 +63,7 @@ class Leader(End[Buffer]):
     async def _give(self, order: Order) -> None:
         """Sends the order, and returns once the follower has acknowledged it."""
         await self._send(bytearray(ORDER.pack(MOVES.index(order.move), *order[1:])))
-        await self._await_nod()
+        await self._await_ack()
 
     def _compare(self, order: Order, sent: Buffer, received: Buffer) -> None:
         if not self._memory.equal(sent, received):
@@ -99,9 +99,9 @@ class Leader(End[Buffer]):
         start = time.perf_counter()
         if order.move == PUSH:
             await self._send(buffer)
-            await self._await_nod()
+            await self._await_ack()
         else:
-            await self._nod()
+            await self._send_ack()
             await self._recv(buffer)
         return time.perf_counter() - start
 
@@ -122,7 +122,7 @@ class Leader(End[Buffer]):
         """Returns the CPU seconds that a second of waiting costs."""
         await self._give(order)
         start, cpu = time.perf_counter(), time.process_time()
-        await self._await_nod()
+        await self._await_ack()
         return (time.process_time() - cpu) / (time.perf_counter() - start)
 
     async def time(self, move: str, size: int, times: int) -> float:
@@ -154,11 +154,11 @@ class Follower(End[Buffer]):
 
     async def _take(self, order: Order) -> None:
         await self._recv(self._stream_buffer(order.size))
-        await self._nod()
+        await self._send_ack()
 
     async def _hand_over(self, order: Order) -> None:
         buffer = self._stream_buffer(order.size)
-        await self._await_nod()
+        await self._await_ack()
         await self._send(buffer)
 
     async def _burst(self, order: Order) -> None:
@@ -167,12 +167,12 @@ class Follower(End[Buffer]):
             await asyncio.gather(*map(self._return, inboxes))
 
     async def obey(self, order: Order) -> None:
-        await self._nod()
+        await self._send_ack()
         if order.move == ECHO:
             await self.echo(order.size)
         elif order.move == WAIT:
             await asyncio.sleep(SECONDS_OF_WAIT)
-            await self._nod()
+            await self._send_ack()
         else:
             parts = {PING: self._pong, PUSH: self._take, PULL: self._hand_over, BURST: self._burst}
             await parts[order.move](order)

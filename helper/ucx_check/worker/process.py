@@ -94,15 +94,15 @@ class Worker:
             pass  # answer() says why it ended.
 
     def _wait(self, until: float) -> None:
-        while not self.has_news(min(SECONDS_BETWEEN_LOOKS, max(0.0, until - time.monotonic()))):
+        while not self.has_answer(min(SECONDS_BETWEEN_LOOKS, max(0.0, until - time.monotonic()))):
             if time.monotonic() >= until:
                 raise self._failure("no answer before the timeout", timed_out=True)
             if self.printed(FLOOD_BYTES).count("UCX  ERROR") > FLOOD_ERRORS:
                 self.end()
                 raise self._failure("UCX prints errors without end")
 
-    def answer(self, kind: Type[T], patience: float = math.inf) -> T:
-        self._wait(time.monotonic() + min(patience, self._time_left()))
+    def answer(self, kind: Type[T], timeout: float = math.inf) -> T:
+        self._wait(time.monotonic() + min(timeout, self._time_left()))
         line = self._answers.readline()
         if not line:
             status = end(self._process)
@@ -115,7 +115,7 @@ class Worker:
             raise self._failure(raised.error, data_changed=raised.data_changed)
         return decode(kind, fields)
 
-    def has_news(self, seconds: float = 0.0) -> bool:
+    def has_answer(self, seconds: float = 0.0) -> bool:
         """Returns whether `answer` would return or fail within that time."""
         return bool(select.select([self._answers], [], [], seconds)[0])
 

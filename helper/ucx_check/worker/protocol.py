@@ -93,7 +93,7 @@ class Traffic:
     # Whether to give way to other processes while it waits.
     yields: bool
     # The seconds that a peer's first answer may take, if the binding would wait less.
-    connect_patience: float
+    connect_timeout: float
 
 
 @dataclass
@@ -168,7 +168,7 @@ class RunJob:
 class Scheduler:
     address: str
     # The seconds that it gets to answer.
-    patience: float
+    timeout: float
     times_links: bool
 
 

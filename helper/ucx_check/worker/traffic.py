@@ -28,7 +28,7 @@ from .moves import Endpoint, Follower, Leader, Order
 # The place of tcpi_bytes_received in Linux's struct tcp_info.
 BYTES_RECEIVED = struct.Struct("128xQ")
 # A listener that has had no order for so long sleeps that long between looks.
-SECONDS_TO_DOZE = 0.01
+IDLE_SECONDS = 0.01
 CONNECT_TIMEOUT = "connect_timeout"
 
 
@@ -69,12 +69,12 @@ async def _proves(endpoint: Endpoint, secret: str, side: str) -> bool:
     return hmac.compare_digest(offered, _proof(secret, side))
 
 
-async def _dozing(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Order:
+async def _sleeping_while_idle(order: Awaitable[Order], is_alone: Callable[[], bool]) -> Order:
     task = asyncio.ensure_future(order)
-    await asyncio.wait([task], timeout=SECONDS_TO_DOZE)
+    await asyncio.wait([task], timeout=IDLE_SECONDS)
     while not task.done() and is_alone():
         # This sleep holds up the whole loop, in which the binding may be spinning.
-        time.sleep(SECONDS_TO_DOZE)
+        time.sleep(IDLE_SECONDS)
         for _ in range(4):
             await asyncio.sleep(0)
     return await task
@@ -94,21 +94,21 @@ def _start(module: ModuleType) -> float:
     return time.monotonic() - started
 
 
-def _own_patience(connect: Callable[..., Any]) -> float:
+def _default_timeout(connect: Callable[..., Any]) -> float:
     """Returns the seconds after which the binding gives up on a peer, or infinity."""
     parameter = inspect.signature(connect).parameters.get(CONNECT_TIMEOUT)
     return parameter.default if parameter else math.inf
 
 
-def _patiently(connect: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+def _with_timeout(connect: Callable[..., Any], seconds: float) -> Callable[..., Any]:
     """Returns `connect` with a longer timeout, since the check loads a node more than a job."""
-    if seconds <= _own_patience(connect):
+    if seconds <= _default_timeout(connect):
         return connect
     return functools.partial(connect, **{CONNECT_TIMEOUT: seconds})
 
 
 async def _listen(
-    channel: Channel, module: ModuleType, memory: Memory[Any], patience: float
+    channel: Channel, module: ModuleType, memory: Memory[Any], timeout: float
 ) -> None:
     secret = os.urandom(16).hex()
     proven: List[Endpoint] = []
@@ -123,7 +123,7 @@ async def _listen(
         try:
             while True:
                 await follower.obey(
-                    await _dozing(follower.order(), lambda: proven[-1] is endpoint)
+                    await _sleeping_while_idle(follower.order(), lambda: proven[-1] is endpoint)
                 )
         except MemoryFailure as error:
             # The binding would only log it, and the sender might wait for ever.
@@ -131,7 +131,7 @@ async def _listen(
             os._exit(1)
 
     _start(module)
-    listener = _patiently(module.create_listener, patience)(serve)
+    listener = _with_timeout(module.create_listener, timeout)(serve)
     channel.answer(protocol.Listening(secret, listener.port))
     await asyncio.Event().wait()
 
@@ -146,16 +146,16 @@ def _endpoint_text(binding: Binding, endpoint: Endpoint) -> str:
         return ""
 
 
-async def _send(
-    channel: Channel, module: ModuleType, memory: Memory[Any], patience: float
-) -> None:
+async def _send(channel: Channel, module: ModuleType, memory: Memory[Any], timeout: float) -> None:
     # The binding starts now, while the listener is starting too.
     thread_seconds = _start(module)
     channel.answer(protocol.Started())
     target = channel.request(protocol.Connect)
     started = time.monotonic()
-    endpoint = await _patiently(module.create_endpoint, patience)(target.address, target.port)
-    is_late = thread_seconds + time.monotonic() - started > _own_patience(module.create_endpoint)
+    endpoint = await _with_timeout(module.create_endpoint, timeout)(target.address, target.port)
+    is_late = thread_seconds + time.monotonic() - started > _default_timeout(
+        module.create_endpoint
+    )
     await endpoint.send(_proof(target.secret, "sender"))
     if not await _proves(endpoint, target.secret, "listener"):
         raise ConnectionError("the listener there does not belong to this run")
@@ -179,7 +179,7 @@ def _memory(kind: str) -> Memory[Any]:
     return CudaMemory() if kind == CUDA else HostMemory()
 
 
-def _play(
+def _run_role(
     channel: Channel,
     role: Callable[[Channel, ModuleType, Memory[Any], float], Coroutine[Any, Any, None]],
 ) -> None:
@@ -189,12 +189,12 @@ def _play(
     memory = _memory(traffic.memory)
     loop = asyncio.SelectorEventLoop(YieldingSelector() if traffic.yields else None)
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(role(channel, module, memory, traffic.connect_patience))
+    loop.run_until_complete(role(channel, module, memory, traffic.connect_timeout))
 
 
 def listen(channel: Channel) -> None:
-    _play(channel, _listen)
+    _run_role(channel, _listen)
 
 
 def send(channel: Channel) -> None:
-    _play(channel, _send)
+    _run_role(channel, _send)

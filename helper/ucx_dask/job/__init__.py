@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import List, NamedTuple, Optional
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# A task that gives no sign for this long is lost. With the clearing up, that is within a minute.
+# A task that is silent for this long is lost. With the clearing up, that is within a minute.
 SECONDS_UNTIL_LOST = 45
-SECONDS_BETWEEN_SIGNS = 3
+HEARTBEAT_SECONDS = 3
 # A wait says what it waits for after this long, and then each time that it has doubled.
 SECONDS_BEFORE_SAYING = 20
 

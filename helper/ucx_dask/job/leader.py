@@ -20,7 +20,7 @@ from .. import config, report
 from ..connections import PREFIX
 from . import JobError, Options, is_time_to_say, say, share, summary
 from .meeting import Meeting
-from .messages import Line, Lost, Word
+from .messages import Channel, Lost, Message
 from .scheduler import JobScheduler
 
 # A nanny kills a worker that has not closed in five.
@@ -48,12 +48,12 @@ class Leader:
         """Prepares the job. `environ` is the environment that the script gets."""
         self._options, self._meeting, self._environ = options, meeting, environ
         self._scheduler = JobScheduler()
-        self._lines: Dict[int, Line] = {}
+        self._channels: Dict[int, Channel] = {}
         self._hellos: Dict[int, Dict[str, Any]] = {}
         self._ready: Set[int] = set()
         self._counts: Dict[int, List[Dict[str, Any]]] = {}
         self._gone: Set[int] = set()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._script: Optional[asyncio.subprocess.Process] = None
         self._tasks: Set[asyncio.Task[None]] = set()
         # The first cause for which the job must end.
@@ -94,31 +94,31 @@ class Leader:
         return str(self._listener.contact_address)
 
     async def _accept(self, comm: Any) -> None:
-        self._in_background(self._serve(Line(comm)))
+        self._in_background(self._serve(Channel(comm)))
 
-    async def _serve(self, line: Line) -> None:
+    async def _serve(self, channel: Channel) -> None:
         try:
-            _, hello = await line.hear()
+            _, hello = await channel.receive()
         except Lost:
-            return line.comm.abort()
+            return channel.comm.abort()
         rank = hello["rank"]
-        self._lines[rank], self._hellos[rank] = line, hello
-        self._in_background(line.keep_alive())
+        self._channels[rank], self._hellos[rank] = channel, hello
+        self._in_background(channel.keep_alive())
         try:
             while True:
-                self._news.set()
-                word, content = await line.hear()
-                if word is Word.READY:
+                self._changed.set()
+                kind, content = await channel.receive()
+                if kind is Message.READY:
                     self._ready.add(rank)
-                elif word is Word.FAILED:
+                elif kind is Message.FAILED:
                     self.fail(JobError(*content))
-                elif word is Word.ENDED:
+                elif kind is Message.ENDED:
                     self._counts[rank] = content
         except Lost as cause:
             raise JobError(f"Lost {self._name([rank])}: {cause}.") from None
         finally:
             self._gone.add(rank)
-            self._news.set()
+            self._changed.set()
 
     def _name(self, ranks: List[int]) -> str:
         return names(
@@ -128,8 +128,8 @@ class Leader:
     async def _until(self, condition: Callable[[], bool], seconds: float) -> bool:
         async def wait() -> None:
             while not condition():
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
 
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(wait(), seconds)
@@ -138,10 +138,10 @@ class Leader:
     async def _gather_tasks(self) -> None:
         meeting = self._meeting
         for seconds in itertools.count(1):
-            if await self._until(lambda: len(self._lines) == meeting.task.size, 1):
+            if await self._until(lambda: len(self._channels) == meeting.task.size, 1):
                 return await asyncio.to_thread(meeting.close)
-            awaited = meeting.awaited(self._lines)
-            await asyncio.to_thread(meeting.look_after, awaited)
+            awaited = meeting.awaited(self._channels)
+            await asyncio.to_thread(meeting.check_heartbeats, awaited)
             if is_time_to_say(seconds):
                 say(f"Waiting for {await asyncio.to_thread(meeting.describe, awaited)}.")
 
@@ -152,7 +152,7 @@ class Leader:
         for hello in hellos:
             own = [list(next(places)) for _ in range(hello["workers"])]
             start = self._scheduler.scheduler.address, len(workers), own
-            self._lines[hello["rank"]].tell(Word.START, start)
+            self._channels[hello["rank"]].send(Message.START, start)
         return len(workers)
 
     async def _await_workers(self, count: int) -> None:
@@ -220,12 +220,12 @@ class Leader:
     async def _end_cluster(self) -> None:
         """Closes the workers first, since one that outlives its scheduler logs tracebacks."""
         logging.disable()
-        for line in self._lines.values():
-            line.tell(Word.END)
+        for channel in self._channels.values():
+            channel.send(Message.END)
 
         # Under some launchers, this task's status would be lost if another still ran.
         def have_ended() -> bool:
-            return all(rank in (self._gone if rank else self._counts) for rank in self._lines)
+            return all(rank in (self._gone if rank else self._counts) for rank in self._channels)
 
         await self._until(have_ended, SECONDS_FOR_TASKS_TO_END)
         with contextlib.suppress(asyncio.TimeoutError):
@@ -236,7 +236,7 @@ class Leader:
     def has_stragglers(self) -> bool:
         """Returns whether some task may never end by itself."""
         others = range(1, self._meeting.task.size)
-        return any(rank not in self._gone or self._lines[rank].is_silent for rank in others)
+        return any(rank not in self._gone or self._channels[rank].is_silent for rank in others)
 
     async def run(self) -> int:
         """Returns the status of the job, and has by then said all that there is to say."""

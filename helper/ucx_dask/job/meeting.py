@@ -20,7 +20,7 @@ from ucx_check.cluster.mailbox import Mailbox, SharedMailbox
 
 from . import (
     ENDING_SIGNALS,
-    SECONDS_BETWEEN_SIGNS,
+    HEARTBEAT_SECONDS,
     SECONDS_UNTIL_LOST,
     JobError,
     interruption,
@@ -41,8 +41,8 @@ class Meeting:
         self.task, self.is_launched = self._mailbox.task, bool(task)
         self.host = (self.task.nodes and os.environ.get("SLURMD_NODENAME")) or socket.gethostname()
         self._is_over = threading.Event()
-        self._signs = threading.Thread(target=self._give_signs, daemon=True)
-        # For each task that is awaited: its last sign, and for how many seconds that has stood.
+        self._heartbeats = threading.Thread(target=self._post_heartbeats, daemon=True)
+        # For each task that is awaited: its last heartbeat, and its age in seconds.
         self._seen: Dict[int, Tuple[Any, int]] = {}
         self._seconds_since_arrival = 0
 
@@ -52,22 +52,22 @@ class Meeting:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, _interrupt)
         self._mailbox.join(time.monotonic())
-        self._signs.start()
+        self._heartbeats.start()
         return self
 
-    def _give_signs(self) -> None:
+    def _post_heartbeats(self) -> None:
         """Posts heartbeats from a thread, since importing Dask can outlast the timeout."""
         for count in itertools.count():
             try:
                 self._mailbox.post(f"task.{self.task.rank}", [self.host, count])
             except NodesError:
                 return
-            if self._is_over.wait(SECONDS_BETWEEN_SIGNS):
+            if self._is_over.wait(HEARTBEAT_SECONDS):
                 return
 
     def leave(self) -> None:
         self._is_over.set()
-        self._signs.join()
+        self._heartbeats.join()
 
     def close(self) -> None:
         """Removes the directory, whether all have met or the meeting has failed."""
@@ -91,13 +91,13 @@ class Meeting:
             if self._mailbox.is_over():
                 break
             try:
-                await asyncio.to_thread(self.look_after, [0])
+                await asyncio.to_thread(self.check_heartbeats, [0])
             except JobError:
                 # All the tasks have the same to say.
                 if self._mailbox.claim_the_report():
                     raise
                 self.leave()
-                await asyncio.sleep(SECONDS_BETWEEN_SIGNS)
+                await asyncio.sleep(HEARTBEAT_SECONDS)
                 break
             if self.task.rank == 1 and is_time_to_say(seconds):
                 say(f"Waiting for {self.describe([0])} to start the scheduler.")
@@ -123,7 +123,7 @@ class Meeting:
     def awaited(self, connected: Container[int]) -> List[int]:
         return [rank for rank in range(self.task.size) if rank not in connected]
 
-    def look_after(self, ranks: List[int]) -> None:
+    def check_heartbeats(self, ranks: List[int]) -> None:
         """Raises JobError if one of these tasks is lost. It is to be called once a second."""
         if self._mailbox.is_over():
             raise JobError()
@@ -131,11 +131,11 @@ class Meeting:
         self._mailbox.wait(lambda: True, 0)
         self._seconds_since_arrival += 1
         for rank in ranks:
-            if sign := self._mailbox.read(f"task.{rank}"):
+            if heartbeat := self._mailbox.read(f"task.{rank}"):
                 if rank not in self._seen:
                     self._seconds_since_arrival = 0
                 last, seconds = self._seen.get(rank, (None, 0))
-                self._seen[rank] = sign, seconds + 1 if sign == last else 0
+                self._seen[rank] = heartbeat, seconds + 1 if heartbeat == last else 0
         if silent := [r for r in ranks if self._seen.get(r, (None, 0))[1] >= SECONDS_UNTIL_LOST]:
             raise JobError(f"Lost {self.describe(silent)} as it started. Look for a crash there.")
         absent = [rank for rank in ranks if rank not in self._seen]

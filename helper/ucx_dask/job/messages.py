@@ -8,10 +8,10 @@ from typing import Any, Tuple
 from distributed.comm.core import CommClosedError
 
 from ..comm import Comm
-from . import SECONDS_BETWEEN_SIGNS, SECONDS_UNTIL_LOST
+from . import HEARTBEAT_SECONDS, SECONDS_UNTIL_LOST
 
 
-class Word(enum.IntEnum):
+class Message(enum.IntEnum):
     # From a task: its rank, its host, its cores, and how many workers it has.
     HELLO = 0
     # From the leader: the scheduler's address, and the places of the task's workers.
@@ -32,34 +32,34 @@ class Lost(Exception):
     """The other end has gone, or is silent."""
 
 
-class Line:
+class Channel:
     def __init__(self, comm: Comm) -> None:
         self.comm = comm
         self.is_silent = False
 
-    def tell(self, word: Word, content: Any = None) -> None:
+    def send(self, kind: Message, content: Any = None) -> None:
         with contextlib.suppress(CommClosedError):
-            self.comm.put((word.value, content))
+            self.comm.put((kind.value, content))
 
-    async def hear(self) -> Tuple[Word, Any]:
-        """Returns the next word but ALIVE, or raises Lost."""
+    async def receive(self) -> Tuple[Message, Any]:
+        """Returns the next message other than ALIVE, or raises Lost."""
         while True:
             reading = asyncio.ensure_future(self.comm.read())
             reading.add_done_callback(lambda done: done.cancelled() or done.exception())
             # Counted in steps, so that a job which is suspended as a whole loses no task.
-            for _ in range(SECONDS_UNTIL_LOST // SECONDS_BETWEEN_SIGNS):
-                if (await asyncio.wait([reading], timeout=SECONDS_BETWEEN_SIGNS))[0]:
+            for _ in range(SECONDS_UNTIL_LOST // HEARTBEAT_SECONDS):
+                if (await asyncio.wait([reading], timeout=HEARTBEAT_SECONDS))[0]:
                     break
             else:
                 self.is_silent = True
                 raise Lost(f"it has been silent for {SECONDS_UNTIL_LOST} s")
             if reading.exception():
                 raise Lost("it has ended, or its node cannot be reached")
-            word, content = reading.result()
-            if word != Word.ALIVE:
-                return Word(word), content
+            kind, content = reading.result()
+            if kind != Message.ALIVE:
+                return Message(kind), content
 
     async def keep_alive(self) -> None:
         while not self.comm.closed():
-            self.tell(Word.ALIVE)
-            await asyncio.sleep(SECONDS_BETWEEN_SIGNS)
+            self.send(Message.ALIVE)
+            await asyncio.sleep(HEARTBEAT_SECONDS)

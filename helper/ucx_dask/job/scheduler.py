@@ -49,21 +49,19 @@ class JobScheduler:
 
     async def start(self, options: Dict[str, Any]) -> None:
         async def construct() -> None:
-            self.scheduler, self._is_whole = (
-                Scheduler(plugins=[self._usage], **options),
-                asyncio.Event(),
-            )
+            self.scheduler = Scheduler(plugins=[self._usage], **options)
+            self._has_all_workers, handlers = asyncio.Event(), self.scheduler.handlers
             for name in FIRST_CALLS_OF_A_CLIENT:
-                self.scheduler.handlers[name] = self._once_whole(self.scheduler.handlers[name])
+                handlers[name] = self._after_all_workers(handlers[name])
             await self.scheduler
 
         await self._in_its_loop(construct())
 
-    def _once_whole(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+    def _after_all_workers(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         # Dask reads from the signature whether to pass the comm.
         @functools.wraps(handler)
         async def held(*arguments: Any, **options: Any) -> Any:
-            await self._is_whole.wait()
+            await self._has_all_workers.wait()
             result = handler(*arguments, **options)
             return await result if inspect.isawaitable(result) else result
 
@@ -71,7 +69,7 @@ class JobScheduler:
 
     def admit_clients(self) -> None:
         """Lets Client() connect. It waits until then, so that a script finds all its workers."""
-        self._loop.call_soon_threadsafe(self._is_whole.set)
+        self._loop.call_soon_threadsafe(self._has_all_workers.set)
 
     async def close(self) -> None:
         if hasattr(self, "scheduler"):

@@ -17,7 +17,7 @@ from .. import report
 COUNTS_VARIABLE = "DASK_UCX_JOB_COUNTS"
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_no_heartbeat_error(record: logging.LogRecord) -> bool:
     """Filters out a heartbeat that meets a closing cluster. The task reports a lost one itself."""
     return "during heartbeat" not in str(record.msg)
 
@@ -27,7 +27,7 @@ def dask_setup(worker: Any) -> None:
     libc.die_with_parent()
     # Ctrl-C reaches every process of the job. The task then closes its workers in order.
     signal.signal(signal.SIGINT, lambda *_: None)
-    logging.getLogger("distributed.worker").addFilter(_is_news)
+    logging.getLogger("distributed.worker").addFilter(_is_no_heartbeat_error)
 
 
 def dask_teardown(worker: Any) -> None:

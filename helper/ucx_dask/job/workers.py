@@ -19,7 +19,7 @@ from ucx_check.cluster import launchers
 from .. import config
 from . import JobError, Options, share, worker_preload
 from .meeting import Meeting
-from .messages import Line, Lost, Word
+from .messages import Channel, Lost, Message
 
 LOST_THE_SCHEDULER = ("worker-handle-scheduler-connection-broken", "worker-heartbeat-missing")
 BLAS_VARIABLES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -60,14 +60,14 @@ class Workers:
         self._is_task |= meeting.is_launched
         self._count = 1 if self._is_task else options.workers or nprocesses_nthreads()[0]
         self._nannies: List[_Nanny] = []
-        self._line: Optional[Line] = None
+        self._channel: Optional[Channel] = None
         self._where = f"task {meeting.task.rank} on {meeting.host}"
 
     def fail(self, error: JobError) -> bool:
         """Tells the leader, which then ends the job. It returns False if there is none yet."""
-        if self._line:
-            self._line.tell(Word.FAILED, (str(error), error.status))
-        return bool(self._line)
+        if self._channel:
+            self._channel.send(Message.FAILED, (str(error), error.status))
+        return bool(self._channel)
 
     def _nanny(self, scheduler: str, name: int, place: share.Place, gpus: List[str]) -> _Nanny:
         own = share.share(self._options, os.environ, place, self._is_task, gpus)
@@ -86,7 +86,7 @@ class Workers:
         )
 
     async def _run_nannies(self, scheduler: str, total: int, places: Sequence[Any]) -> None:
-        assert self._line
+        assert self._channel
         dask.config.set({config.PEERS: config.count(config.PEERS) or total})
         if threads := os.environ.get("OMP_NUM_THREADS"):
             os.environ.update({name: os.environ.get(name, threads) for name in BLAS_VARIABLES})
@@ -101,7 +101,7 @@ class Workers:
             for name, place in enumerate(places, self._meeting.task.rank):
                 self._nannies.append(self._nanny(scheduler, name, share.Place(*place), gpus))
             await asyncio.gather(*(nanny.start() for nanny in self._nannies))
-            self._line.tell(Word.READY)
+            self._channel.send(Message.READY)
             await asyncio.gather(*map(watch, self._nannies))
         except Exception as error:
             self.fail(JobError(f"The worker of {self._where} has failed: {root_cause(error)}."))
@@ -111,7 +111,7 @@ class Workers:
         await asyncio.gather(*(nanny.close() for nanny in self._nannies), return_exceptions=True)
         return list(map(json.loads, self._counts_file.read_text().splitlines()))
 
-    async def _join(self, address: str) -> Line:
+    async def _join(self, address: str) -> Channel:
         try:
             comm: Any = await connect(address, **Security().get_connection_args("worker"))
         except (OSError, RuntimeError) as error:
@@ -123,28 +123,28 @@ class Workers:
         os.dup(comm.stream.socket.fileno())
         cores = sorted(os.sched_getaffinity(0))[:CPU_COUNT]
         hello = {"rank": self._meeting.task.rank, "host": self._meeting.host, "cores": cores}
-        line = Line(comm)
-        line.tell(Word.HELLO, {**hello, "workers": self._count})
-        return line
+        channel = Channel(comm)
+        channel.send(Message.HELLO, {**hello, "workers": self._count})
+        return channel
 
     async def run(self, leaders_address: str) -> None:
         """Returns once the workers have ended. It raises JobError if the leader is lost."""
         leader = self._meeting.describe([0])
-        line = self._line = await self._join(leaders_address)
+        channel = self._channel = await self._join(leaders_address)
         if self._meeting.task.rank:
             await asyncio.to_thread(self._meeting.leave)
-        background = [asyncio.ensure_future(line.keep_alive())]
+        background = [asyncio.ensure_future(channel.keep_alive())]
         try:
-            word, content = await line.hear()
-            if word is Word.START:
+            kind, content = await channel.receive()
+            if kind is Message.START:
                 background.append(asyncio.ensure_future(self._run_nannies(*content)))
-                await line.hear()
+                await channel.receive()
         except Lost as cause:
             # All the tasks have the same to say.
             is_speaker = self._meeting.task.rank == 1
             raise JobError(f"Lost {leader}, with the scheduler: {cause}." * is_speaker) from None
         finally:
             with contextlib.suppress(OSError):
-                line.tell(Word.ENDED, await self._close_nannies())
+                channel.send(Message.ENDED, await self._close_nannies())
             for task in background:
                 task.cancel()

@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "ce07e8e21080230cf329273f749b88d2da178e790e17fa1671d4cd0739059f49"
+HELPER_DIGEST = "f0a114bb5f9728ddc99d1eed58c36391d9931db8347e258bbff949470b81767d"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
