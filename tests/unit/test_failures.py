@@ -3,80 +3,66 @@
 from dataclasses import replace
 
 import pytest
-from ucx_check import checks
-from ucx_check.checks import bench, cluster, dask, gpu_memory, identity
-from ucx_check.checks.traffic import CRASHED, EchoFacts
+from support.facts import (
+    BY_RDMA,
+    GPU,
+    LOADED,
+    MOVED,
+    NO_CUDA,
+    NO_RDMA,
+    NODE,
+    ON_UCX,
+    OPEN,
+    PORTS,
+    STACK,
+    WANTS_RC,
+    of_dask,
+    of_echo,
+    of_gpu,
+    of_job,
+    of_running,
+    pair,
+    ring,
+    said,
+)
+from ucx_check.bindings import LEAVE_WHEEL
+from ucx_check.checks import bench, cluster, identity
+from ucx_check.checks.traffic import CRASHED
 from ucx_check.facts.bench import DEFAULT_ROW, BenchFacts
-from ucx_check.facts.dask import (
-    Dask,
-    DaskWorker,
-    Failure,
-    Framing,
-    GpuJob,
-    Job,
-    Port,
-    Route,
-    Stack,
-)
-from ucx_check.facts.link import Echo, GpuEcho, Transfer
-from ucx_check.facts.node import (
-    FOR_DASK_UCX,
-    CudaDevices,
-    Gpus,
-    Loaded,
-    NodeFacts,
-    Nvml,
-    Ucx,
-)
+from ucx_check.facts.dask import DaskWorker, Failure, Framing, GpuJob, Route
+from ucx_check.facts.link import Echo, GpuEcho
+from ucx_check.facts.node import CudaDevices, Library
 from ucx_check.facts.run import Demands, RunFacts, Survey, TaskFacts
 
-PORTS, RC = {"rxe0:1": "ACTIVE"}, "rc_verbs/rxe0:1"
-LOADED = Loaded(None, "/ucxx/__init__.py", "1.19.0", [], address="10.0.0.1")
-NODE = NodeFacts("ucxx", "a", loaded=LOADED, ucx=Ucx(["tcp"], True, ["tcp/eth0"]))
-MOVED = Transfer("10.0.0.2", 100, 100, ["tcp/eth0"], None)
-STACK = Stack("1", "1", "tls+ucx", "ucx_dask", {})
-GPU = Demands(gpu=True)
+UCP, UCT = Library("ucp", "/a/libucp.so"), Library("uct", "/a/libuct.so")
+HAS_UCX = replace(NODE, loaded=replace(LOADED, libraries=[UCP, UCT]))
+NO_GPU_ECHO = GpuEcho("a", "a", error="x")
 
 
-def failures(findings):
-    return " ".join(found.message for found in findings if found.verdict == "fail")
+def of_libraries(environment=(), **loaded):
+    changed = replace(HAS_UCX.loaded, **loaded)
+    return identity.libraries(replace(NODE, loaded=changed, environment=dict(environment)))
 
 
-def of_echo(echo, sender=NODE, required=()):
-    return checks.judge_echo(EchoFacts(echo, sender, replace(NODE, host="b"), required))
+def of_own_workers(libraries):
+    return of_job(pair(BY_RDMA, binding="ucxx", libraries=libraries), node=HAS_UCX)
 
 
-def of_gpu(demands=GPU, node=NODE, **echo):
-    return gpu_memory.judge_gpu(node, [GpuEcho("a", "a", **echo)] if echo else [], demands)
+def of_ports_on_one_end():
+    sender, peer = pair(NO_RDMA)
+    return of_job([sender, replace(peer, rdma_ports=PORTS)])
 
 
-def ring(*errors):
-    return RunFacts([TaskFacts(f"n{i}", NODE, Echo(error=e)) for i, e in enumerate(errors)])
+def of_two_links(demands, second, host):
+    """The first link is between nodes, and takes RDMA at 100 bytes a second."""
+    sender, peer = pair(BY_RDMA)
+    sender.routes["tls+ucx://3"] = second
+    return of_job([sender, peer, DaskWorker("tls+ucx://3", host)], demands)
 
 
-def of_dask(demands=Demands(), node=NODE, stack=STACK, **found):  # noqa: B008
-    return dask.judge_dask(Dask(stack, **found), RunFacts([TaskFacts("a", node)], demands))
+def of_tasks(*tasks):
+    return cluster.lost_tasks(RunFacts(list(tasks)))
 
-
-def pair(route, hosts="ab", **fields):
-    first = DaskWorker("tls+ucx://1", hosts[0], routes={"tls+ucx://2": route}, **fields)
-    return [first, DaskWorker("tls+ucx://2", hosts[1], **fields)]
-
-
-def of_job(workers, demands=Demands(), gpu=None, **found):  # noqa: B008
-    return of_dask(demands, workers=workers, job=Job(1, 1.0, gpu=gpu), **found)
-
-
-def of_running(workers, demands=Demands(), **found):  # noqa: B008
-    return of_dask(demands, scheduler="tls+ucx://0", workers=workers, **found)
-
-
-BY_RDMA = Route("ucx", [RC], gpu_bytes=1, bytes_per_second=100)
-NO_RDMA = Route("tls", kind="no-rdma", cause="there is no RDMA")
-OPEN = Port("worker", "a", "0.0.0.0:80", "unknown", "anyone")
-ON_UCX = replace(NODE, purpose=FOR_DASK_UCX)
-WANTS_RC = replace(STACK, ucx_protocol="ucx", settings={"UCX_TLS": "rc"})
-NO_CUDA = replace(NODE, cuda=CudaDevices([], failure="999"), nvml=Nvml([], Gpus(["H200"], True)))
 
 FAULTS = {
     "Cannot read the build record": identity.record_failure(replace(NODE, record_failure="x")),
@@ -131,12 +117,31 @@ FAULTS = {
     "No GPU array moved": of_job(pair(BY_RDMA), GPU, GpuJob(error="x")),
     "through the host": of_job(pair(replace(BY_RDMA, gpu_bytes=0)), GPU, GpuJob(1)),
     "share a node": of_job(pair(BY_RDMA), Demands(cuda_ipc=True), GpuJob(1)),
+    "loaded no UCX library": of_libraries(libraries=[UCP]),
+    "in place of the one in /b": of_libraries({LEAVE_WHEEL: "1"}, linked_dir="/b"),
+    "of the one in /venv/libucx/lib": of_libraries(linked_dir="/venv/libucx/lib"),
+    "a (task 0) joined": of_tasks(TaskFacts("a", NODE), TaskFacts("b", NODE, Echo(MOVED))),
+    "b (task 0), c (task 1)": of_tasks(TaskFacts("b"), TaskFacts("c")),
+    "no usable mlx5_9:1": of_dask(
+        node=ON_UCX, stack=replace(WANTS_RC, settings={"UCX_NET_DEVICES": "eth0, mlx5_9:1"})
+    ),
+    "tcp/eth0, not sm": of_dask(Demands(["sm"]), echo=MOVED),
+    "No GPU memory moved: x": of_dask(GPU, gpu_echo=NO_GPU_ECHO),
+    "tcp/eth0, not rc": of_dask(Demands(["rc"]), echo=MOVED, gpu_echo=NO_GPU_ECHO),
+    "from /b, unlike this check": of_own_workers(["/b/libucp.so"]),
+    "TLS, because there is no RDMA: between a and b": of_ports_on_one_end(),
+    "between a and c, moves 50 B/s, below": of_two_links(
+        Demands(bandwidth=60), replace(BY_RDMA, bytes_per_second=50), "c"
+    ),
+    "did not take tcp or ib": of_job(
+        pair(Route("ucx", ["tcp/eth0", "cma/memory"]), rdma_ports=PORTS), Demands(["tcp", "ib"])
+    ),
 }
 
 
 @pytest.mark.parametrize("words", FAULTS)
 def test_it_fails(words):
-    assert words in failures(FAULTS[words])
+    assert words in said("fail", FAULTS[words])
 
 
 @pytest.mark.parametrize(
@@ -147,8 +152,17 @@ def test_it_fails(words):
         of_job(pair(BY_RDMA, rdma_ports=PORTS), Demands(["ib"], 100, gpu=True), GpuJob(1)),
         of_running(pair(BY_RDMA), ports=[OPEN]),
         of_echo(Echo(MOVED), replace(NODE, rdma_ports=PORTS), ["tcp"]),
+        of_libraries(),
+        of_own_workers([UCP.path]),
+        of_dask(node=ON_UCX, stack=replace(WANTS_RC, settings={"UCX_NET_DEVICES": "eth0"})),
+        # The settings of Dask's own ucx:// have no part in tls+ucx://.
+        of_dask(stack=WANTS_RC),
+        of_running(pair(BY_RDMA), stack=replace(STACK, key_error="another key of this node's")),
+        of_dask(Demands(["ib"])),
+        # Between nodes, a requirement is the network's.
+        of_two_links(Demands(["ib"], 60), Route("ucx", ["cma/memory"], bytes_per_second=50), "a"),
     ],
 )
 def test_its_harmless_neighbour_does_not(findings):
     findings = list(findings)
-    assert findings and not failures(findings)
+    assert findings and not said("fail", findings)

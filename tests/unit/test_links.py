@@ -61,6 +61,8 @@ def test_healthy_links_raise_nothing(links):
         (ring(1e6, 1e6, 1e6, 1e6, 1e9), "The likely cause is n1, n3:"),
         (ring(1e6, 1e6, 1e6, 1e9), "The likely cause is n1, n2:"),
         (ring(1e6, 1e9, 1e9), "lies between them"),
+        # Three sound links of nine are enough to show what is usual.
+        (ring(*[2e8] * 6, 9e8, 9e8, 9e8), "200 MB/s, far below the other links' 900 MB/s"),
         (ring(1e6, 1e6, 1e6), "common to all"),
     ],
 )

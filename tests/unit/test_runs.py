@@ -2,6 +2,8 @@
 
 import pytest
 from ucx_check import checks, report
+from ucx_check.facts.bench import BenchFacts
+from ucx_check.facts.dask import Dask, DaskWorker, Stack
 from ucx_check.facts.link import Echo, GpuEcho, Transfer
 from ucx_check.facts.node import CudaDevices, Interface, Library, Loaded, NodeFacts, Ucx
 from ucx_check.facts.run import Demands, LoneTask, RunFacts, Survey, TaskFacts
@@ -98,3 +100,48 @@ def test_ipoib_with_an_address_on_some_nodes_only_names_the_others():
     ]
     assert "ib0 has an IPv4 address on a, but none on b." in judged(*tasks)["notes"][0]
     assert judged(*(task(host, unaddressed=[bare]) for host in "ab"))["notes"] == []
+
+
+@pytest.mark.parametrize(
+    "hosts, expected",
+    [
+        ("a", []),
+        ("aa", ["warn: All 2 tasks ran on a, so no network was checked."]),
+        ("ab", ["ok: 2 tasks on a, b"]),
+    ],
+)
+def test_a_run_says_whether_it_has_checked_a_network(hosts, expected):
+    assert messages(judged(*map(task, hosts)), "nodes") == expected
+
+
+def test_a_run_that_moves_no_data_says_so():
+    found = judged(task("a", Echo(), moves_data=False))
+    assert messages(found, "transfer") == ["unknown: not tried"]
+
+
+def test_a_required_transport_is_the_networks_or_else_the_nodes():
+    by_shm = Echo(Transfer("192.0.2.2", 100, 0, ["cma/memory"], None))
+    tcp = Demands(["tcp"])
+    assert judged(task("a", by_shm), task("a"), task("b"), demands=tcp)["ok"]
+    assert not judged(task("a"), task("a", by_shm), task("b"), demands=tcp)["ok"]
+    assert not judged(task("a", by_shm), task("a"), demands=tcp)["ok"]
+
+
+def test_tcp_to_the_next_node_fails_beside_an_active_port():
+    found = judged(task("a", rdma_ports={"rxe0:1": "ACTIVE"}), task("b"))
+    assert "[a] The data took tcp/eth0, though" in found["problems"][0]
+
+
+@pytest.mark.parametrize("more", [{"dask": Dask()}, {"bench": BenchFacts(data_changed=True)}])
+def test_a_nodes_failure_outlasts_the_findings_of_a_subcommand(more):
+    broken = task("a", record_failure="x")
+    assert not checks.has_right_ucx(broken.node) and checks.has_right_ucx(task("a").node)
+    assert not checks.judge(RunFacts([broken], survey=Survey(**more))).passed
+
+
+@pytest.mark.parametrize("fabric, warnings", [(None, ["rdma", "threads"]), ("EFA", ["threads"])])
+def test_a_fabric_that_the_protocol_cannot_use_is_no_idle_port(fabric, warnings):
+    node = task("a", rdma_ports={"efa_0:1": "ACTIVE"}, ucx=Ucx([], False, ["tcp/eth0"]))
+    workers = [DaskWorker("tls+ucx://1", other_fabric=fabric)]
+    found = judged(node, survey=Survey(dask=Dask(Stack("", "", "tls+ucx", "", {}), "s", workers)))
+    assert [each["name"] for each in found["findings"] if each["verdict"] == "warn"] == warnings
