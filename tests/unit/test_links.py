@@ -37,11 +37,11 @@ def raised(links, least=None):
         ring(1e9, 4e8, 1.2e9),
         ring(1.1e8, 1.1e8, port=GBIT),
         # One process cannot fill such ports.
-        ring(8e8, 9e8, port=400 * GBIT),
-        ring(4e9, 4e9, port=400 * GBIT, transport="rc_mlx5/mlx5_0:1"),
+        ring(1.3e8, 1.3e8, port=400 * GBIT),
+        ring(1.3e9, 1.3e9, port=400 * GBIT, transport="rc_mlx5/mlx5_0:1"),
         ring(1e8, 1e8, port=None),
-        # One link that is far faster than the rest accuses none.
-        ring(9e9, *[1e9] * 15),
+        # A few links that are far faster than the rest accuse none.
+        ring(*[9e9] * 3, *[1e9] * 13),
     ],
 )
 def test_healthy_links_raise_nothing(links):
@@ -55,6 +55,7 @@ def test_healthy_links_raise_nothing(links):
         (ring(1.2e5, 1.2e5), "With a third node"),
         (ring(1.2e5, 1.2e5, port=None), "far below any usual port's rate"),
         (ring(8e8, 8e8, port=100 * GBIT, transport="dc_mlx5/mlx5_0:1"), "port's 100 Gbit/s"),
+        (ring(2e8, 2e9), "n0 to n1: 200 MB/s, far below the other links' 2 GB/s"),
         (ring(2e8, 2e8, 2e9), "n1 to n2: 200 MB/s, far below the other links' 2 GB/s"),
         (ring(2e8, 2e8, 2e9), "The likely cause is n1:"),
         (ring(1e6, 1e9, 1e9, 1e6), "The likely cause is n0:"),

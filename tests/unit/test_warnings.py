@@ -21,7 +21,7 @@ from support.facts import (
     pair,
     said,
 )
-from ucx_check.checks import bench, cluster, gpu, host, network, plugins
+from ucx_check.checks import bench, cluster, gpu, host, identity, network, plugins
 from ucx_check.facts.bench import FEWEST_ROUNDS, Bench, BenchFacts
 from ucx_check.facts.dask import Route
 from ucx_check.facts.link import Echo
@@ -129,7 +129,10 @@ def test_it_warns(words):
         of_bridge("1.15.0", "tcp/lo"),
         of_bridge("1.16.0", "tcp/lo", RC),
         of_plugin("libuct_ib_efa", NO_EFA, rdma_ports=PORTS),
-        of_plugin("libucm_cuda", "libcudart.so.12: cannot open shared object file"),
+        of_plugin("libucm_cuda", "libnvrtc.so.12: cannot open shared object file"),
+        network.too_many_devices(replace(NODE, interfaces=[ETH0] * 64, ucx=Ucx([], True, []))),
+        # A worker also has routes to the scheduler and to clients.
+        of_second_worker(routes={"tls+ucx://0": BROKEN}),
         of_ucx_saying("an old warning", known=["an old warning"]),
         # A site sets this on every node, also on one with no InfiniBand.
         of_ucx_saying("unused env variable: UCX_IB_GID_INDEX"),
@@ -137,3 +140,17 @@ def test_it_warns(words):
 )
 def test_its_harmless_neighbour_is_quiet(findings):
     assert {found.verdict for found in findings} <= {"ok"}
+
+
+def test_what_was_not_examined_is_unknown():
+    assert "does not tell" in said(
+        "unknown", of_dask(node=ON_UCX, stack=replace(WANTS_RC, settings=None))
+    )
+    both = replace(NODE, installed=["ucxx", "ucp"])
+    assert "ucp is installed too" in said("unknown", identity.other_bindings(both))
+
+
+@pytest.mark.parametrize("fault", [{"error": "x"}, {"address": "tcp://2"}])
+def test_a_worker_that_has_failed_the_check_is_not_also_compared(fault):
+    findings = list(of_second_worker(python="2.7", **fault))
+    assert said("fail", findings) and not said("warn", findings)
