@@ -6,10 +6,13 @@ import os
 import subprocess
 import sys
 import urllib.parse
+from pathlib import Path
+from unittest.mock import patch
 
 import distributed
 import psutil
 from cluster_scenarios import QUIET, other_key, security_of, started
+from ucx_dask import private_http
 
 STRANGER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 FETCH = """
@@ -120,6 +123,31 @@ def an_early_caller_is_cut_off():
         async with scheduler:
             await caller.communicate(b"\n")
         assert caller.returncode == 0
+
+    asyncio.run(main())
+
+
+def a_caller_who_cannot_be_told_from_a_stranger():
+    async def main():
+        options = {"protocol": "tls+ucx", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        async with distributed.Scheduler(**options) as scheduler:
+            page = f"http://127.0.0.1:{scheduler.http_server.port}/health"
+
+            async def status(**files):
+                """Asks as the owner, while these files stand in for the kernel's."""
+                for name, text in files.items():
+                    Path(name).write_text(text)
+                paths = {"SOCKET_TABLES": tables, **{name: Path(name) for name in files}}
+                with patch.multiple(private_http, **paths):
+                    return await asyncio.to_thread(statuses, [], page)
+
+            own, tables = str(os.geteuid()), private_http.SOCKET_TABLES
+            # In a user namespace, every stranger shows as the overflow user.
+            assert await status(OVERFLOW_UID=own, UID_MAP=f"{own} 1000 1") == {403}
+            assert await status(OVERFLOW_UID=own, UID_MAP="0 0 4294967295") == {200}
+            assert await status(OVERFLOW_UID="65534", UID_MAP=f"{own} 1000 1") == {200}
+            tables = [Path("/")]
+            assert await status() == {403}
 
     asyncio.run(main())
 

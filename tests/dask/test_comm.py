@@ -34,6 +34,15 @@ def test_frames_of_every_shape_arrive_whole(scenario, options):
     scenario("comm.frames_arrive_whole", **options)
 
 
+@pytest.mark.parametrize("on", ["ucxx", pytest.param("binding", marks=slow)])
+def test_a_message_arrives_whole_or_its_comm_closes(scenario, on):
+    scenario("delivery.whole_or_closed", on=on, noisy=True)
+
+
+def test_ucxs_thread_ends_each_transfer_as_ucx_has(scenario):
+    scenario("driver.its_rules", on=None)
+
+
 @slow
 @pytest.mark.parametrize(
     "name",

@@ -45,6 +45,10 @@ def test_a_connection_from_before_the_start_is_cut_off(with_pages):
     with_pages("an_early_caller_is_cut_off")
 
 
+def test_in_doubt_even_the_owner_is_refused(with_pages):
+    with_pages("a_caller_who_cannot_be_told_from_a_stranger")
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("protocol", ["tls+ucx", "tls"])
 def test_jupyter_leaves_no_open_way_in(with_pages, protocol):

@@ -65,6 +65,52 @@ def test_the_fabric_decides_whether_ucx_is_tried_and_whether_anyone_is_warned(an
     assert answer("obstacles", *expected) == expected
 
 
+def test_one_end_is_enough_to_rule_ucx_out_and_not_to_let_its_tcp_in(answer):
+    cases = [
+        ({}, None),
+        ({"uses_ucx": False}, "turned-off"),
+        ({"has_binding": False}, "no-binding"),
+        ({"namespaces": "other", "shares_through_proc": False}, "unreachable"),
+        ({"node": "other", "requires_encryption": True}, "encryption"),
+        ({"node": "other", "uses_ucx_tcp": True}, "no-rdma"),
+    ]
+    asked = (json.dumps(difference) for difference, _ in cases)
+    assert answer("kinds_where_one_end_differs", *asked) == [kind for _, kind in cases]
+
+
+def test_each_setting_of_the_context_is_given_where_it_applies(answer, tmp_path):
+    (tmp_path / "lib/ucx").mkdir(parents=True)
+    (tmp_path / "lib/ucx/libuct_cma.so.0").write_text("MEMORY_INVALIDATE")
+    # A setting that must be left out is None here.
+    cases = [
+        ({}, {"TLS": "^sysv,tcp", "ALLOC_PRIO": "md:posix,heap", "RNDV_THRESH": "8192"}),
+        ({}, {"NET_DEVICES": None, "RCACHE_ENABLE": None, "CMA_MEMORY_INVALIDATE": "y"}),
+        ({"tls": "rc"}, {"MM_ERROR_HANDLING": None, "CMA_MEMORY_INVALIDATE": None}),
+        ({"tls": "sm"}, {"MM_ERROR_HANDLING": "y", "CMA_MEMORY_INVALIDATE": "y"}),
+        ({"version": [1, 15, 0]}, {"PROTO_ENABLE": "n"}),
+        ({"version": [1, 16]}, {"PROTO_ENABLE": "y"}),
+        ({"piece_bytes": 1}, {"RCACHE_ENABLE": "n"}),
+        ({"tcp": True}, {"TLS": "^sysv", "TCP_CONN_NB": "y"}),
+        ({"tcp": True, "within_node": True}, {"TLS": "^sysv,tcp", "NET_DEVICES": ""}),
+    ]
+    chosen = answer("contexts", *(json.dumps(case) for case, _ in cases))
+    for (case, expected), found in zip(cases, chosen):
+        assert {name: found.get(name) for name in expected} == expected, case
+
+
+def test_gpudirect_needs_an_adapter_that_is_open_and_takes_gpu_memory(answer):
+    expected = {
+        "rc_mlx5/mlx5_0:1 cuda_copy/cuda | cuda_cpy mlx5_0": True,
+        "rc_mlx5/mlx5_0:1 cuda_copy/cuda | cuda_cpy mlx5_1": False,
+        "cuda_copy/cuda | cuda_cpy mlx5_0": False,
+    }
+    assert answer("has_gpudirect", *expected) == expected
+
+
+def test_a_larger_transfer_may_take_longer_before_it_is_taken_to_hang(answer):
+    assert answer("beats", 1 << 20, 4 << 30) == [31, 30 + 1024]
+
+
 def test_the_bound_on_pinned_memory_follows_the_memory_limit_and_ulimit(answer, tmp_path):
     adapter(tmp_path / "up", "mlx5_0", "4: ACTIVE")
     # In MiB: a worker's limit and `ulimit -l`, and then the bound and the size of a piece.
@@ -79,3 +125,9 @@ def test_a_setting_that_means_nothing_is_refused(scenario, setting):
     environ = {f"DASK_UCX_DASK__{setting}": "maybe", "status": 1, "noisy": True}
     output = scenario("cluster.the_key_admits_its_holder", **environ)
     assert f"(DASK_UCX_DASK__{setting}) is 'maybe'. Write true or false." in output
+
+
+@pytest.mark.parametrize("value", ["0", "many"])
+def test_a_count_of_peers_that_means_nothing_is_refused(scenario, value):
+    output = scenario("settings.contexts", "{}", status=1, noisy=True, DASK_UCX_DASK__PEERS=value)
+    assert f"(DASK_UCX_DASK__PEERS) is '{value}'. Write a number above 0." in output
