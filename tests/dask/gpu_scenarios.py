@@ -5,6 +5,7 @@ All but those that count the mock driver's calls also run on a real GPU, with th
 
 import collections
 import contextlib
+import ctypes
 import os
 import pickle
 import sys
@@ -18,6 +19,7 @@ import distributed
 import numpy
 import ucx_dask
 from cluster_scenarios import MIB, QUIET, array, started
+from ucx_dask import cuda
 
 SIZE = 8 * MIB
 IS_MOCK = "MOCK_GPU_DIR" in os.environ
@@ -36,7 +38,8 @@ def is_as_made(value, seed, size=SIZE):
 
 def nested(seed):
     """Dask does not look into this, and would pickle it whole."""
-    return types.SimpleNamespace(array=on_gpu(SIZE, seed), beside=array(MIB, seed))
+    small = on_gpu(100, seed + 1)
+    return types.SimpleNamespace(array=on_gpu(SIZE, seed), beside=array(MIB, seed), small=small)
 
 
 def direct_bytes(client):
@@ -109,6 +112,7 @@ def are_of_every_shape(values):
 
 
 def is_nested_as_made(value, seed):
+    assert is_as_made(value.small, seed + 1, 100)
     return is_as_made(value.array, seed) and value.beside.flags.writeable
 
 
@@ -157,9 +161,10 @@ class Table:
 
 def register_the_table():
     import gpu_scenarios
-    from distributed.protocol import cuda, register_generic
+    from distributed.protocol import register_generic
+    from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
-    register_generic(gpu_scenarios.Table, "cuda", cuda.cuda_serialize, cuda.cuda_deserialize)
+    register_generic(gpu_scenarios.Table, "cuda", cuda_serialize, cuda_deserialize)
 
 
 def what_describes_itself_as_cudf_does():
@@ -246,12 +251,21 @@ def to_a_worker_that_cannot_hold_it(variable, value, cause):
         assert "cudaErrorNoDevice" in error_of(client.submit(on_gpu, SIZE, 2, workers=[first]))
 
 
+def our_calls_keep_to_their_own_memory_and_context():
+    driver, context, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
+    probe, base = cuda.ProbeBuffers(MIB), ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+    assert not context and not probe.has_arrived()
+    source = ctypes.c_void_p(probe.source.pointer)
+    driver.cuMemGetAddressRange_v2(ctypes.byref(base), ctypes.byref(size), source)
+    assert base.value <= probe.target.pointer <= base.value + size.value - MIB
+    assert cuda.bind_own_device() and not driver.cuCtxGetCurrent(ctypes.byref(context)) and context
+
+
 def only_workers_take_a_context():
     """A worker has its context before UCX starts, though no task of its own has used the GPU."""
 
     def has_context():
-        import ctypes
-
         driver, flags, is_active = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint(), ctypes.c_int()
         driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(is_active))
         return bool(is_active.value)

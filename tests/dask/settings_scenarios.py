@@ -1,5 +1,6 @@
 """Asks the protocol's own rules, which need Dask. Each prints its answer as JSON."""
 
+import asyncio
 import json
 import resource
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import dask.config
 from ucx_check.system import libucp
-from ucx_dask import adapters, config, limits, message, node, settings
+from ucx_dask import adapters, config, exercise, limits, message, node, settings
 
 MIB = 1 << 20
 
@@ -73,6 +74,22 @@ def has_gpudirect(*cases):
 
 def beats(*sizes):
     return [message.timeout_beats([types.SimpleNamespace(nbytes=int(size))]) for size in sizes]
+
+
+def exercised():
+    """The peer `slow` takes two seconds for an echo, and `wrong` changes the data."""
+    clock = types.SimpleNamespace(now=100.0, perf_counter=lambda: clock.now)
+
+    def rpc(peer):
+        async def echo(data):
+            clock.now += 2
+            return data.data if peer == "slow" else data.data[::-1]
+
+        return types.SimpleNamespace(echo=echo)
+
+    exercise.time, worker = clock, types.SimpleNamespace(rpc=rpc)
+    errors = asyncio.run(exercise.unreachable(["slow", "wrong"], 10, worker))
+    return errors, asyncio.run(exercise.bytes_per_second("slow", worker)) / exercise.TIMED_BYTES
 
 
 def pinning(*cases):

@@ -28,10 +28,8 @@ def on_gpus(scenario, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    "on, dask",
-    [("ucxx", NEWER_DASK), pytest.param("binding", OLDEST_DASK, marks=pytest.mark.sweep)],
-)
+# UCXX brings rmm, so only the second has CuPy alone.
+@pytest.mark.parametrize("on, dask", [("ucxx", NEWER_DASK), ("binding", OLDEST_DASK)])
 def test_arrays_of_every_shape_go_from_gpu_to_gpu_and_none_is_stale(on_gpus, on, dask):
     assert on_gpus("without_dask_cuda", on=on, dask=dask) > 41 * MIB
 
@@ -65,6 +63,10 @@ def test_whatever_dasks_cuda_family_describes_goes_from_gpu_to_gpu(on_gpus, dask
 
 def test_a_message_costs_one_wait_for_a_stream_and_none_in_the_event_loop(on_gpus):
     assert on_gpus("a_message_costs_one_wait_and_none_in_the_loop") > 13 * MIB
+
+
+def test_the_drivers_calls_touch_no_other_memory_and_leave_the_threads_context(on_gpus):
+    on_gpus("our_calls_keep_to_their_own_memory_and_context")
 
 
 def test_a_worker_has_its_context_before_ucx_starts_and_a_scheduler_takes_none(on_gpus):

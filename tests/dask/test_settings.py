@@ -111,6 +111,10 @@ def test_a_larger_transfer_may_take_longer_before_it_is_taken_to_hang(answer):
     assert answer("beats", 1 << 20, 4 << 30) == [31, 30 + 1024]
 
 
+def test_the_checks_echo_sees_changed_data_and_gives_the_rate_of_one_direction(answer):
+    assert answer("exercised") == [{"wrong": "the data changed"}, 1]
+
+
 def test_the_bound_on_pinned_memory_follows_the_memory_limit_and_ulimit(answer, tmp_path):
     adapter(tmp_path / "up", "mlx5_0", "4: ACTIVE")
     # In MiB: a worker's limit and `ulimit -l`, and then the bound and the size of a piece.

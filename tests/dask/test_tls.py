@@ -16,7 +16,8 @@ def on_new_openssl():
 def test_an_error_that_other_code_left_in_openssl_closes_no_connection(scenario):
     if not hasattr(_ssl, "__file__"):
         lacking("a Python whose ssl module is a shared library, to reach its OpenSSL")
-    scenario("tls.an_error_that_was_left_closes_nothing", "a_missing_file")
+    # With a binding, the bulk would take UCX.
+    scenario("tls.an_error_that_was_left_closes_nothing", "a_missing_file", on=None)
 
 
 @pytest.mark.slow

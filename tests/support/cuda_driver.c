@@ -82,6 +82,7 @@ static int copy(char *to, const char *from, size_t size) {
 }
 
 int cuInit(unsigned flags) {
+  if (flags) return INVALID;
   int count = 0;
   for (const char *c = getenv("CUDA_VISIBLE_DEVICES") ?: "0,1"; *c; c++)
     if (*c == '0' || *c == '1') visible[count++] = *c - '0';
@@ -326,6 +327,8 @@ int cuCtxSynchronize(void) { return note_call("device-wait"), mockFinish(); }
 
 int cuEventCreate(struct event **event) { *event = calloc(1, sizeof **event); return 0; }
 int cuEventRecord(struct event *event, struct stream *stream) {
+  /* An event on a thread's own stream would not wait for the kernels of other threads. */
+  if ((uintptr_t)stream == 2) return UNSUPPORTED;
   pthread_mutex_lock(&lock);
   *event = (struct event){resolve(stream), resolve(stream)->queued};
   pthread_mutex_unlock(&lock);
