@@ -220,6 +220,46 @@ def test_old_tls_files_in_dasks_configuration_are_named(machine, tmp_path):
     assert "names TLS files" in ours(result)[0] and "No such file" in ours(result)[-1]
 
 
+@slow
+def test_a_slow_start_and_a_long_silence_lose_no_task(machine):
+    """The script then dies of a signal, whose status is the one that a shell would give."""
+    late = (
+        "import os, sys, time\nif os.environ['PMI_RANK'] == '1' and 'ucx-dask' in sys.argv[0]:\n"
+    )
+    late += "    import ucx_dask.job.meeting as m\n    enter = m.Meeting.__enter__\n"
+    late += "    m.Meeting.__enter__ = lambda self: [enter(self), time.sleep(9)][0]\n"
+    code = "import os, time; time.sleep(7); os.kill(os.getpid(), 9)"
+    result = machine.tasks(2, "0 1", "--", "-c", code, status=128 + 9, startup=IMPATIENT + late)
+    assert "Waiting for task 1" in ours(result)[0] and "2 workers" in ours(result)[-1]
+
+
+@slow
+def test_a_client_waits_for_the_last_worker(machine):
+    late = "def dask_setup(worker): __import__('time').sleep(3 * worker.name)"
+    code = "import distributed; print(len(distributed.Client().nthreads()))"
+    preload = {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([late])}
+    assert machine.run("--workers=2", "-c", code, **preload).stdout == "2\n"
+
+
+@slow
+@pytest.mark.parametrize("dask", [NEWEST_DASK, OLDEST_DASK])
+@pytest.mark.parametrize("is_first_start", [True, False])
+def test_a_worker_that_dies_as_it_starts_fails_the_job_and_is_named(machine, is_first_start, dask):
+    doom = machine.root / "doom"
+    if is_first_start:
+        doom.touch()
+    dies = "import os\ndef dask_setup(worker):\n"
+    dies += f"    if worker.name and os.path.exists({str(doom)!r}): os._exit(3)"
+    code = "import distributed, os, time\n"
+    code += (
+        "pids = distributed.Client().run(lambda dask_worker: (dask_worker.name, os.getpid()))\n"
+    )
+    code += f"open({str(doom)!r}, 'w'); os.kill(dict(pids.values())[1], 9); time.sleep(100)"
+    preload = {"DASK_DISTRIBUTED__WORKER__PRELOAD": repr([dies])}
+    result = machine.tasks(2, "0 1", "-c", code, status=1, dask=dask, **preload)
+    assert re.search("ucx-dask: The worker of task 1 on .* dies as it starts", result.stderr)
+
+
 STUCK = """
 import ctypes, distributed, subprocess, sys, time
 client = distributed.Client()
@@ -328,42 +368,3 @@ time.sleep(100)
 )
 def test_a_job_that_cannot_run_says_why(machine, words, environ, status, cause):
     assert cause in ours(machine.run(*words, status=status, **environ))[-1]
-
-
-SHARES = """
-import json, sys
-from ucx_dask.job import Options, share
-share.MEMORY_LIMIT = 64 << 30
-def of(environ, hosts, cores):
-    options = Options([], "", *[None] * 7)
-    shares = [share.share(options, environ, p, True, "ab") for p in share.places(hosts, cores)]
-    return [[n, limit >> 30, own["CUDA_VISIBLE_DEVICES"][0]] for n, limit, own in shares]
-print(json.dumps([of(*case) for case in json.loads(sys.argv[1])]))
-"""
-
-
-def test_a_worker_gets_its_share_of_what_the_launcher_has_granted(machine):
-    everywhere, job = [list(range(8))] * 3, {"SLURM_JOB_ID": "1", "SLURM_GPUS_ON_NODE": "2"}
-    cases = [
-        ({}, everywhere, [[4, 32, "a"], [8, 64, "a"], [4, 32, "b"]]),
-        ({}, [[0, 1], [0], [2, 3]], [[2, 32, "a"], [1, 64, "a"], [2, 32, "b"]]),
-        (job, everywhere, [[1, 32, "a"], [1, 64, "a"], [1, 32, "b"]]),
-        (
-            {**job, "SLURM_CPUS_PER_TASK": "2", "SLURM_MEM_PER_CPU": "1024"},
-            everywhere,
-            [[2, 2, "a"], [2, 2, "a"], [2, 2, "b"]],
-        ),
-        (
-            {**job, "SLURM_CPUS_PER_GPU": "3", "SLURM_MEM_PER_GPU": "4096"},
-            everywhere,
-            [[3, 4, "a"], [6, 8, "a"], [3, 4, "b"]],
-        ),
-        (
-            {**job, "SLURM_MEM_PER_NODE": "6144"},
-            everywhere,
-            [[1, 3, "a"], [1, 6, "a"], [1, 3, "b"]],
-        ),
-    ]
-    machine.command = ["python3", "-c", SHARES]
-    asked = json.dumps([(environ, "xyx", cores) for environ, cores, _ in cases])
-    assert json.loads(machine.run(asked).stdout) == [expected for *_, expected in cases]

@@ -6,12 +6,13 @@ import json
 import logging
 import os
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import Nanny, Security
 from distributed.comm import connect, get_address_host
+from distributed.core import Status
 from distributed.deploy.utils import nprocesses_nthreads
 from distributed.diagnostics import nvml
 from ucx_check.cluster import launchers
@@ -22,6 +23,7 @@ from .meeting import Meeting
 from .messages import Channel, Lost, Message
 
 LOST_THE_SCHEDULER = ("worker-handle-scheduler-connection-broken", "worker-heartbeat-missing")
+MOST_RESTARTS_IN_A_ROW = 3
 BLAS_VARIABLES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -39,9 +41,31 @@ def _gpus() -> List[str]:
 
 
 class _Nanny(Nanny):
-    """This nanny keeps the reason why it has closed, since only some reasons are failures."""
+    """This nanny tells the failures that must end the job from those that a restart mends."""
 
+    # Why it has closed.
     reason = ""
+    # The first start must succeed, since Dask would go on waiting for it during a second.
+    _starts_left = 1
+
+    def __init__(self, give_up: Callable[[], object], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._give_up = give_up
+
+    async def instantiate(self) -> Status:
+        """Gives up a worker that dies as it starts.
+
+        Dask would start it again for ever (dask/distributed#1879).
+        """
+        status = Status.failed
+        if self._starts_left:
+            self._starts_left -= 1
+            status = await super().instantiate()
+        if status == Status.running:
+            self._starts_left = MOST_RESTARTS_IN_A_ROW
+        elif not self._starts_left:
+            self._give_up()
+        return status
 
     def close_gracefully(self, reason: str = "nanny-close-gracefully") -> None:
         """Ignores a lost scheduler, so that the worker restarts until the leader ends the job."""
@@ -72,7 +96,12 @@ class Workers:
     def _nanny(self, scheduler: str, name: int, place: share.Place, gpus: List[str]) -> _Nanny:
         own = share.share(self._options, os.environ, place, self._is_task, gpus)
         is_local = get_address_host(scheduler) == "127.0.0.1" and not self._options.interface
+        dies = JobError(
+            f"The worker of {self._where} dies as it starts. Look for a crash in what it imports "
+            "or preloads, and for a lack of memory there."
+        )
         return _Nanny(
+            lambda: self.fail(dies),
             scheduler,
             name=name,
             nthreads=own.nthreads,

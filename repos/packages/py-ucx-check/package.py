@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "f0a114bb5f9728ddc99d1eed58c36391d9931db8347e258bbff949470b81767d"
+HELPER_DIGEST = "5078dfde8e93280e3781c43ba66761fd2c396ae55177f25bd03bdb10adb5ecf8"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
