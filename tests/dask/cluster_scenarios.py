@@ -329,6 +329,8 @@ def first_use(start):
 
 
 def many_start_together(count):
+    # The winner pauses, so that the others read the file as it was when it appeared.
+    os.link = lambda *paths, link=os.link: link(*paths) or time.sleep(0.5)
     forking = multiprocessing.get_context("fork")
     start, seen = forking.Barrier(int(count)), forking.SimpleQueue()
     processes = [

@@ -49,7 +49,8 @@ async def ucx_takes_a_frame_from_64_kib_on_whoever_writes_first(near, far):
     before = ucx_dask.status()["received"]["ucx"]
     sizes = LARGE_FRAME - 1, LARGE_FRAME, MIB
     assert [await route_of(far, near, size) for size in sizes] == ["tls", "ucx", "ucx"]
-    assert ucx_dask.status()["received"]["ucx"] - before == LARGE_FRAME + MIB
+    assert await route_of(near, far) == "ucx"
+    assert ucx_dask.status()["received"]["ucx"] - before == LARGE_FRAME + 2 * MIB
 
 
 async def frames_in_pieces_arrive_whole(near, far):
@@ -106,6 +107,27 @@ async def data_that_lands_late_is_waited_for(near, far):
     # First comes one end's test message, which so outlasts a round of the probe.
     with landing_late(1.1, 0, 0.2):
         assert await route_of(near, far) == "ucx"
+
+
+async def no_message_takes_a_lane_before_it_is_proven(near, far):
+    def loses_the_data(post, buffer):
+        elsewhere = memoryview(bytearray(len(buffer)))
+        request = post(elsewhere)
+        return types.SimpleNamespace(
+            has_ended=lambda: may_end and request.has_ended(), error=request.error, held=elsewhere
+        )
+
+    may_end = False
+    async with two_ends() as others:
+        with receiving_by(loses_the_data):
+            routes = [asyncio.ensure_future(route_of(near, far))]
+            assert await eventually(lambda: near.peer.lane)
+            # The first message stops waiting for the probe, and a second starts to.
+            near.peer.settle(causes.LANE_CLOSED)
+            routes.append(asyncio.ensure_future(route_of(*others)))
+            await asyncio.sleep(0.1)
+            may_end = True
+            assert await asyncio.gather(*routes) == ["tls", "tls"]
 
 
 async def data_that_never_lands_closes_the_comm(near, far):
@@ -168,7 +190,7 @@ async def an_offer_of_a_lane_that_has_closed_takes_nothing_from_the_next(near, f
     async with two_ends() as others:
         assert await route_of(*others[::-1]) == "ucx"
         assert numpy.array_equal(await far.read(), array(MIB))
-        assert await route_of(near, far) == "ucx"
+        assert [await route_of(near, far) for _ in range(2)] == ["ucx", "ucx"]
 
 
 async def a_lane_ends_some_time_after_the_last_comm_to_its_peer(near, far):
@@ -182,12 +204,16 @@ async def a_lane_ends_some_time_after_the_last_comm_to_its_peer(near, far):
         assert await eventually(lambda: peer.is_idle and not lane._driver._endpoints, 5)
 
 
+def settings_of(end):
+    return end.peer.lane._driver.adapter.description["settings"]
+
+
 async def a_comm_that_requires_encryption_shares_no_lane_with_one_that_does_not(near, far):
     await route_of(near, far)
+    assert "NET_DEVICES" not in settings_of(near)
     async with two_ends(require_encryption=True) as ends:
         assert await route_of(*ends) == "ucx"
-        for end in ends:
-            assert end.peer.lane._driver.adapter.description["settings"]["NET_DEVICES"] == ""
+        assert [settings_of(end)["NET_DEVICES"] for end in ends] == ["", ""]
 
 
 RULES = [
@@ -196,6 +222,7 @@ RULES = [
     a_send_that_fails_goes_again_through_tls,
     a_receive_that_fails_unknown_to_the_sender_closes_the_comm,
     data_that_lands_late_is_waited_for,
+    no_message_takes_a_lane_before_it_is_proven,
     data_that_never_lands_closes_the_comm,
     a_message_that_cannot_be_sent_is_not_skipped,
     a_message_that_cannot_be_received_is_not_skipped,

@@ -19,7 +19,7 @@ import distributed
 import numpy
 import ucx_dask
 from cluster_scenarios import MIB, QUIET, array, started
-from ucx_dask import cuda
+from ucx_dask import adapters, cuda, limits
 
 SIZE = 8 * MIB
 IS_MOCK = "MOCK_GPU_DIR" in os.environ
@@ -260,6 +260,14 @@ def our_calls_keep_to_their_own_memory_and_context():
     driver.cuMemGetAddressRange_v2(ctypes.byref(base), ctypes.byref(size), source)
     assert base.value <= probe.target.pointer <= base.value + size.value - MIB
     assert cuda.bind_own_device() and not driver.cuCtxGetCurrent(ctypes.byref(context)) and context
+
+
+def gpudirect_needs_cuda_copy_too():
+    adapters.Adapter._adapters_take_gpu_memory = lambda *_: True
+    for is_worker in (False, True):
+        assert (
+            adapters.start(False, is_worker, limits.Pinning.of(1 << 30)).has_gpudirect == is_worker
+        )
 
 
 def only_workers_take_a_context():

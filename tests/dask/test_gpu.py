@@ -50,7 +50,7 @@ def test_arrays_of_every_shape_go_from_gpu_to_gpu_and_none_is_stale(on_gpus, on,
     ],
     ids=lambda each: " ".join(map(str, each)),
 )
-@pytest.mark.sweep_all_but("IPC does not", "async 0", "managed 1", "GPUDirect")
+@pytest.mark.sweep_all_but("IPC does not", "async 0", "managed 1", "GPUDirect", "no RDMA")
 def test_what_ucx_cannot_move_takes_one_copy_a_side_and_one_warning(on_gpus, arguments, environ):
     assert on_gpus("through_the_host", *arguments, **environ) < MIB
 
@@ -67,6 +67,10 @@ def test_a_message_costs_one_wait_for_a_stream_and_none_in_the_event_loop(on_gpu
 
 def test_the_drivers_calls_touch_no_other_memory_and_leave_the_threads_context(on_gpus):
     on_gpus("our_calls_keep_to_their_own_memory_and_context")
+
+
+def test_an_adapter_that_takes_gpu_memory_gives_gpudirect_to_a_worker_alone(on_gpus):
+    on_gpus("gpudirect_needs_cuda_copy_too")
 
 
 def test_a_worker_has_its_context_before_ucx_starts_and_a_scheduler_takes_none(on_gpus):

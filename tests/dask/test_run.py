@@ -165,7 +165,8 @@ def test_workers_come_back_and_their_bytes_count_after_a_restart_and_a_shutdown(
 )
 def test_a_script_that_never_uses_the_cluster_is_told_so(machine, code):
     environ = {"DASK_TEMPORARY_DIRECTORY": machine.root}
-    last = ours(machine.run("--workers=1", "-c", code, **environ))[-1]
+    *lines, last = ours(machine.run("--workers=1", "-c", code, **environ))
+    assert any(line.startswith("ucx-dask: 1 worker on ") for line in lines)
     assert last.startswith("ucx-dask: The script never used the job's cluster.")
 
 
@@ -309,7 +310,7 @@ def test_a_signal_leaves_nothing_though_a_worker_is_stuck(machine, name):
     ],
     ids=["absent", "no leader", "dies"],
 )
-@pytest.mark.sweep_all_but("absent")
+@pytest.mark.sweep_all_but("absent", "dies")
 def test_a_task_that_never_comes_fails_the_job_and_is_named_once(machine, ranks, prefix, lost):
     dies = "import os, sys, time\nif 'DIES' in os.environ:\n"
     dies += "    dask = sys.modules['distributed'] = type(sys)('')\n"
