@@ -10,7 +10,8 @@
 type module > /dev/null 2>&1 || source /etc/profile
 # The module may set this variable too.
 venv=${VIRTUAL_ENV:-}
-module load "$1" || exit
+module load "$1" ||
+  { echo "Name the module first, and run \`module use\` on its directory before sbatch." >&2; exit 1; }
 [ -z "$venv" ] || export VIRTUAL_ENV=$venv
 command=$(type -P ucx-dask) ||
   { echo "$1 has no ucx-dask. Install it with +dask from this repository." >&2; exit 1; }

@@ -13,7 +13,8 @@ if [ -z "$1" ] && ! module is-avail py-ucxx; then
   name=py-ucx-py
   echo "There is no module py-ucxx, so $name is checked."
 fi
-module load "$name" || exit
+module load "$name" ||
+  { echo "Run \`module use\` on the directory of $name before sbatch." >&2; exit 1; }
 shift
 # Said outright, since the shell may have brought the other binding.
 case $name in

@@ -149,8 +149,8 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
     assert "Dask Performance Report" in (code / "report.html").read_text()
     # These nodes have no RDMA, so it takes UCX once within each, and TLS between them.
     assert re.search(
-        r"\nucx-dask: The cluster sent \S+ MiB through UCX, and \S+ MiB through TLS: "
-        r"(8|16).00 MiB because the nodes have no RDMA between them; the rest in small frames.\n$",
+        r"\nucx-dask: The cluster sent \S+ MiB through UCX, and \S+ MiB through TLS. TLS carried "
+        r"(8|16).00 MiB because the nodes have no RDMA between them; and small frames.\n$",
         output,
     )
     # The intruder's attempts are logged, as by Dask's own tls://.
@@ -219,6 +219,7 @@ def test_each_way_to_ask_slurm_gives_a_worker_for_each_task(
 
 def test_a_job_that_cannot_run_says_why_and_a_script_that_fails_gives_its_status(submit):
     assert "Usage: " in submit(status=2)
+    assert "run `module use` on its directory" in submit("job.py", module="none", status=1)
     assert "has no ucx-dask" in submit("job.py", module="old", status=1)
     assert "Traceback" not in submit("-c", "exit(3)", status=3)
 

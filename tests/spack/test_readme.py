@@ -63,7 +63,7 @@ def test_it_ends_with_the_right_result_of_a_users_job(typed):
     assert "dask route     ok       UCX (cma/memory)" in typed.printed
     assert "dask ports     ok" in typed.printed and "Another user" not in typed.printed
     assert re.search(
-        r"The cluster sent [1-9]\S+ MiB through UCX.*all of that in small", typed.printed
+        r"The cluster sent [1-9]\S+ MiB through UCX.*only small frames", typed.printed
     )
     assert re.search(dask_stack.EXAMPLES_LINE.format("127.0.0.1", "127.0.0.1"), typed.printed)
 

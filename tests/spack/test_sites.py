@@ -107,7 +107,7 @@ def test_the_job_script_checks_two_nodes(interrupted, cluster, tmp_path):
     for arguments in ([interrupted.module(), "--timeout=50"], ["--timeout", "50"]):
         assert "The data took tcp/eth0, not ib." in submit(*arguments, status=1)
     assert "There is no module py-ucxx, so py-ucx-py is checked" in submit(status=1)
-    assert "no-such" in submit("no-such", status=1)
+    assert "`module use` on the directory of no-such" in submit("no-such", status=1)
 
 
 @pytest.fixture(scope="session")

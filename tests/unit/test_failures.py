@@ -166,3 +166,12 @@ def test_it_fails(words):
 def test_its_harmless_neighbour_does_not(findings):
     findings = list(findings)
     assert findings and not said("fail", findings)
+
+
+@pytest.mark.parametrize(
+    "findings",
+    [of_job(pair(NO_RDMA), Demands(["ib"])), of_echo(Echo(MOVED), required=["ib"])],
+)
+def test_a_user_who_requires_rdma_on_ethernet_is_told_what_to_give_instead(findings):
+    (remedy,) = (found.remedy for found in findings if found.verdict == "fail")
+    assert remedy.endswith("give --require-transport tcp.")

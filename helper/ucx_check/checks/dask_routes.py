@@ -6,10 +6,12 @@ from ..facts import rates, transports
 from ..facts.dask import DaskWorker, GpuJob, Route
 from ..facts.run import Demands
 from .finding import FAIL, MOST_NAMES, OK, WARN, Finding, names
+from .traffic import WITHOUT_RDMA
 
 TLS = "TLS"
+LACKS_RDMA = ("no-rdma", "other-fabric")
 # With one of these causes, TLS is the best that two nodes have, unless they have RDMA ports.
-OF_THE_NETWORK = ("no-rdma", "other-fabric", "encryption")
+OF_THE_NETWORK = (*LACKS_RDMA, "encryption")
 TO_ACCEPT_TLS = "To accept TLS, give --require-transport tcp."
 
 
@@ -84,7 +86,10 @@ def _faults(name: str, links: Sequence[Link], required: Sequence[str]) -> Iterat
         message = "\n  ".join(
             [f"The data did not take {' or '.join(required)}:", *_grouped(unmet)]
         )
-        yield Finding(name, FAIL, message, "See the finding `rdma`, UCX_TLS and UCX_NET_DEVICES.")
+        remedy = "See the finding `rdma`, UCX_TLS and UCX_NET_DEVICES."
+        if any(link.route.kind in LACKS_RDMA for link in unmet):
+            remedy = WITHOUT_RDMA
+        yield Finding(name, FAIL, message, remedy)
 
 
 def judge(name: str, links: Sequence[Link], required: Sequence[str]) -> Iterator[Finding]:

@@ -33,7 +33,8 @@ def own_workers(nodes: Sequence[NodeFacts], workers: Sequence[DaskWorker]) -> It
         remedy = "Look for what loads another UCX in Dask's preload scripts."
         yield Finding("dask workers", FAIL, message, remedy)
     else:
-        message = f"{len(workers)} on {names(map(_ucx_of, loaded or workers))}"
+        where = f" on {names(map(_ucx_of, loaded))}" if loaded else ", none of which needed UCX"
+        message = f"{len(workers)}{where}"
         yield Finding("dask workers", OK, message)
 
 

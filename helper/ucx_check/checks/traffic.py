@@ -10,6 +10,11 @@ from .identity import FOREIGN_UCX_REMEDY, wrong_libraries
 from .network import too_many_devices
 from .settings import as_typed, senders_warnings
 
+WITHOUT_RDMA = (
+    "Without InfiniBand or RoCE on both nodes, only TCP joins them. Run on nodes that have "
+    "it, or give --require-transport tcp."
+)
+
 
 class EchoFacts(NamedTuple):
     """An echo with its two ends. Where there is only one task, the peer is the sender."""
@@ -181,7 +186,9 @@ def _judged(facts: EchoFacts, carriers: List[str]) -> Finding:
         took = f"one or more of {took}"
     if required and set(carriers).difference(*(matching(name, carriers) for name in required)):
         message = f"The data took {took}, not {' or '.join(required)}."
-        return Finding("transport", FAIL, message, _remedy(facts))
+        has_ports = facts.sender.rdma_ports and facts.peer.rdma_ports
+        remedy = WITHOUT_RDMA if facts.between_nodes and not has_ports else _remedy(facts)
+        return Finding("transport", FAIL, message, remedy)
     fell_back = tcp and "tcp" not in required
     if fell_back and facts.between_nodes and facts.sender.has_active_port:
         message = f"The data took {took}, though this node has an active RDMA port."

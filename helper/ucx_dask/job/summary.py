@@ -21,7 +21,8 @@ def last_line(counts: Iterable[Dict[str, Any]]) -> str:
         for fallback in each["fallbacks"]:
             causes[fallback["text"]] += fallback["bytes"]
     reasons = [f"{format_bytes(n)} because {text}" for text, n in causes.most_common(MOST_CAUSES)]
-    others = " or for other causes" if len(causes) > MOST_CAUSES else ""
-    reasons.append(f"{'the rest' if reasons else 'all of that'} in small frames{others}")
+    if len(causes) > MOST_CAUSES:
+        reasons.append("more for other causes")
+    carried = "; ".join([*reasons, "and small frames"]) if reasons else "only small frames"
     ucx, tls = format_bytes(sent["ucx"]), format_bytes(sent["tls"])
-    return f"The cluster sent {ucx} through UCX, and {tls} through TLS: {'; '.join(reasons)}."
+    return f"The cluster sent {ucx} through UCX, and {tls} through TLS. TLS carried {carried}."

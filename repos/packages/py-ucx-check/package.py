@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "5078dfde8e93280e3781c43ba66761fd2c396ae55177f25bd03bdb10adb5ecf8"
+HELPER_DIGEST = "6b030502610e8fd70f4ed7fbf79bf29da629b33f0afb16eadbe6aeb5936bd263"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
