@@ -149,7 +149,7 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
     assert "Dask Performance Report" in (code / "report.html").read_text()
     # These nodes have no RDMA, so it takes UCX once within each, and TLS between them.
     assert re.search(
-        r"\nucx-dask: The cluster sent \S+ MiB through UCX, and \S+ MiB through TLS. TLS carried "
+        r"\nucx-dask: The cluster sent \S+ MiB through UCX, and \S+ MiB through TLS\. TLS carried "
         r"(8|16).00 MiB because the nodes have no RDMA between them; and small frames.\n$",
         output,
     )

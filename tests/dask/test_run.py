@@ -79,8 +79,8 @@ def test_the_readmes_job_goes_through_ucx_and_says_so_in_two_lines(machine, dask
     first, last = ours(result)
     assert first.startswith("ucx-dask: 2 workers on ")
     assert re.fullmatch(
-        r"ucx-dask: The cluster sent \d\d\.\d\d MiB through UCX, and \S+ \S+ through TLS. "
-        "TLS carried only small frames.",
+        r"ucx-dask: The cluster sent \d\d\.\d\d MiB through UCX, and \S+ \S+ through TLS\. "
+        r"TLS carried only small frames\.",
         last,
     )
 

@@ -18,7 +18,7 @@ MOST_PORT_LINES = 12
 
 def _ucx_of(worker: DaskWorker) -> str:
     homes = sorted({os.path.dirname(path) for path in worker.libraries})
-    return f"UCX {worker.ucx_version} from {' and '.join(homes)}" if worker.binding else "no UCX"
+    return f"UCX {worker.ucx_version} from {' and '.join(homes)}"
 
 
 def own_workers(nodes: Sequence[NodeFacts], workers: Sequence[DaskWorker]) -> Iterator[Finding]:
@@ -82,7 +82,7 @@ def running_workers(
         if first.binding:
             software = f"{first.binding} {first.binding_version} and {_ucx_of(first)}"
         yield Finding("dask workers", OK, f"{len(on_ucx)} on {hosts}, with {software}")
-    if on_wheel := [w.address for w in on_ucx if _ucx_of(w).endswith(WHEEL_DIR)]:
+    if on_wheel := [w.address for w in on_ucx if w.binding and _ucx_of(w).endswith(WHEEL_DIR)]:
         message = (
             f"These run on a libucx wheel, which has no InfiniBand: {names(on_wheel, MOST_NAMES)}"
         )

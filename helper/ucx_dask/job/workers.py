@@ -45,7 +45,7 @@ class _Nanny(Nanny):
 
     # Why it has closed.
     reason = ""
-    # The first start must succeed, since Dask would go on waiting for it during a second.
+    # The first start must succeed, since Dask would wait for it even after a restart.
     _starts_left = 1
 
     def __init__(self, give_up: Callable[[], object], *arguments: Any, **options: Any) -> None:
