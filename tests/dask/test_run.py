@@ -152,6 +152,56 @@ def test_workers_come_back_and_their_bytes_count_after_a_restart_and_a_shutdown(
     )
 
 
+SLOW_SHUTDOWN = """
+import asyncio, time, distributed
+class SlowScheduler(distributed.SchedulerPlugin):
+    async def start(self, scheduler):
+        self.scheduler = scheduler
+    async def before_close(self):
+        await asyncio.sleep(0.2)
+        print("before:", len(await self.scheduler.broadcast(msg={"op": "ping"})), flush=True)
+    async def close(self):
+        asyncio.ensure_future(self.stall())
+    async def stall(self):
+        # Heartbeats queue up in the turn of the loop before Dask drops the workers.
+        for _ in range(4):
+            await asyncio.sleep(0)
+        time.sleep(0.7)
+class SlowWorker(distributed.WorkerPlugin):
+    async def teardown(self, worker):
+        await asyncio.sleep(1.5)
+        print("heard:", await worker.scheduler.echo(data="scheduler"), flush=True)
+with distributed.Client() as client:
+    client.register_plugin(SlowScheduler())
+    client.register_plugin(SlowWorker())
+    client.shutdown()
+"""
+
+
+@slow
+@pytest.mark.parametrize("dask", [NEWEST_DASK, OLDEST_DASK])
+def test_a_shutdown_closes_the_workers_first_and_so_is_quiet_on_a_busy_node(machine, dask):
+    result = machine.tasks(2, "0 1", "-c", SLOW_SHUTDOWN, dask=dask)
+    assert ours(result)[1:-1] == []
+    assert result.stdout.splitlines() == ["before: 2", "heard: scheduler", "heard: scheduler"]
+
+
+STUCK_AT_SHUTDOWN = """
+import ctypes, distributed, time
+with distributed.Client() as client:
+    stuck = client.submit(lambda: ctypes.PyDLL(None).sleep(200) or ctypes.PyDLL(None).sleep(200))
+    time.sleep(1)
+    client.shutdown()
+print("the script goes on")
+"""
+
+
+@slow
+def test_a_shutdown_does_not_wait_for_ever_for_a_stuck_worker(machine):
+    result = machine.run("--workers=2", "-c", STUCK_AT_SHUTDOWN)
+    assert result.stdout == "the script goes on\n" and ours(result)[1:-1] == []
+
+
 @slow
 @pytest.mark.parametrize(
     "code",

@@ -5,6 +5,7 @@ import functools
 import inspect
 import logging
 import threading
+import time
 from typing import Any, Callable, Coroutine, Dict, Optional, TypeVar
 
 from dask.utils import format_bytes
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 FIRST_CALLS_OF_A_CLIENT = ("identity", "register-client")
 # Workers also pause while they spill, and then go on by themselves.
 SECONDS_PAUSED_BEFORE_SAYING, SECONDS_PAUSED_BEFORE_FAILING = 10, 300
+SECONDS_FOR_WORKERS_TO_CLOSE = 5.0
 RAISE_THE_LIMIT = "Give the job more memory or fewer workers, or look for a leak in its tasks."
 
 
@@ -28,9 +30,29 @@ class _Usage(SchedulerPlugin):
     def add_client(self, scheduler: Scheduler, client: str) -> None:
         self.has_had_a_client = True
 
+
+class _OrderlyShutdown(SchedulerPlugin):
+    """This closes the workers before their scheduler when a script calls `client.shutdown()`.
+
+    Dask closes all at once, so that a last heartbeat may find its worker unknown, and log that.
+    """
+
+    name = "ucx-dask shutdown"
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
     async def before_close(self) -> None:
         # Dask would report each worker's end as a loss.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
+
+    async def close(self) -> None:
+        # Only now, since the user's plugins may need the workers in their `before_close`.
+        for address in list(self._scheduler.workers):
+            self._scheduler.close_worker(address)
+        deadline = time.monotonic() + SECONDS_FOR_WORKERS_TO_CLOSE
+        while self._scheduler.workers and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
 
 class JobScheduler:
@@ -50,6 +72,7 @@ class JobScheduler:
     async def start(self, options: Dict[str, Any]) -> None:
         async def construct() -> None:
             self.scheduler = Scheduler(plugins=[self._usage], **options)
+            self.scheduler.add_plugin(_OrderlyShutdown(self.scheduler))
             self._has_all_workers, handlers = asyncio.Event(), self.scheduler.handlers
             for name in FIRST_CALLS_OF_A_CLIENT:
                 handlers[name] = self._after_all_workers(handlers[name])

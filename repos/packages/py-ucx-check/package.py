@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "6b10b8a2f501a7a17f90d7123151798d98faaa5c5256703ea226e45ecc3bedaf"
+HELPER_DIGEST = "21f99fb9f3bdd01327ce3b9bb486e70254e04444fea0a4d2021ead556aee93c2"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
