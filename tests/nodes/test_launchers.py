@@ -296,9 +296,14 @@ def test_what_a_killed_run_left_is_not_taken_for_this_ones(binding, tmp_path):
 @pytest.mark.parametrize("node", ["node1", "node2"])
 @pytest.mark.sweep_all_but("node2")
 def test_a_node_with_another_release_gets_one_clear_failure(srun, released, node):
-    older = f"PYTHONPATH=$PYTHONPATH:{released}/helper exec {sys.executable} -m ucx_check --json"
-    report = srun(script=f'[ $(hostname) = {node} ] && {older}; exec "$@"', status=1)
-    (problem,) = report["problems"]
+    # Either release may be the first to report, so the older is held once it has joined.
+    script = f"""
+        [ $(hostname) = {node} ] || exec "$@"
+        PYTHONPATH=$PYTHONPATH:{released}/helper {sys.executable} -m ucx_check --json &
+        until [ -e .ucx*/host.$SLURM_PROCID ]; do sleep 0.01; done; kill -STOP $!
+        while [ -d .ucx* ] && [ ! -e .ucx*/verdict ]; do sleep 0.01; done
+        kill -CONT $!; wait $!"""
+    (problem,) = srun(script=script, status=1)["problems"]
     assert problem.startswith(f"{node} runs another release of the check")
 
 
