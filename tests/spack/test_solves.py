@@ -82,7 +82,8 @@ def test_it_solves_without_the_directive_that_refuses(site, spec):
     text = recipe.read_text()
     calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
     sources = (ast.get_source_segment(text, call) for call in calls)
-    (refuser,) = (source for source in sources if source.startswith(directive))
+    # The formatter may wrap a directive's arguments.
+    (refuser,) = (each for each in sources if re.sub(r"\n *", "", each).startswith(directive))
     recipe.write_text(text.replace(refuser, "pass"))
     environment.use_repo(checkout / "repos")
     assert environment.node(name)["namespace"] == "ucxpy"
