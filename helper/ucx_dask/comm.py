@@ -336,6 +336,7 @@ class Comm(TLS):
 
     def abort(self) -> None:
         super().abort()
+        dask_internals.detach_finalizer(self)
         self._enter(State.CLOSED)
         if not self._ended.done() and not self._engine.loop.is_closed():
             self._ended.set_result(None)

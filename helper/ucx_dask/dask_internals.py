@@ -36,3 +36,11 @@ class PeekingListener(tcp.TLSListener):
 
     async def _prepare_stream(self, stream: IOStream, address: str) -> Optional[IOStream]:
         return await self.start_tls(stream, address)
+
+
+def detach_finalizer(comm: Any) -> None:
+    """Lets a closed comm be collected, which Dask does only if it has closed the stream itself.
+
+    The finalizer holds the stream, whose last error holds the comm and the frames being written.
+    """
+    comm._finalizer.detach()

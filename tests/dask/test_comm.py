@@ -90,6 +90,7 @@ def test_a_sender_that_is_killed_in_mid_transfer_closes_the_comm(scenario, round
         ["what_an_aborted_sender_leaves_is_not_believed"],
         ["frames_that_are_never_taken_are_freed", "killed"],
         ["frames_that_are_never_taken_are_freed", "aborted"],
+        ["a_comm_whose_write_has_failed_is_freed"],
         ["an_abandoned_negotiation_does_no_harm"],
     ],
     ids=lambda words: "-".join(map(str, words)),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import os
 import shutil
 import signal
@@ -38,6 +39,11 @@ def route_to(address):
 
 def has_no_fault():
     return not any(each["is_fault"] for each in ucx_dask.status()["fallbacks"])
+
+
+def is_collected(reference):
+    gc.collect()
+    return reference() is None
 
 
 def holds_nothing():
@@ -168,11 +174,32 @@ async def frames_that_are_never_taken_are_freed(how):
             kept = await listen(HERE, echo)
             os.kill(pid, signal.SIGKILL)
             assert await raises_closed(given_up.read())
+            # If TLS has tried the frame again, its error holds the frame in a cycle.
+            assert await eventually(lambda: is_collected(held))
         else:
             given_up.abort()
-        assert await eventually(lambda: held() is None) and has_no_fault()
+            assert await eventually(lambda: held() is None)
+        assert has_no_fault()
         assert how == "killed" or await echoes(kept) == "ucx"
         os._exit(0)
+
+
+async def a_comm_whose_write_has_failed_is_freed():
+    with peer(never_read) as (address, pid):
+        channel = await connect(address)
+        os.kill(pid, signal.SIGKILL)
+
+        async def write_until_it_fails(channel):
+            while True:
+                # The loop gets no turn, so that a write is the first to learn of the death.
+                time.sleep(0.05)
+                await channel.write("anyone there?")
+
+        assert await raises_closed(write_until_it_fails(channel))
+        held = weakref.ref(channel)
+        del channel
+        await asyncio.sleep(0.1)
+        assert is_collected(held)
 
 
 async def an_abandoned_negotiation_does_no_harm():

@@ -12,7 +12,7 @@ from spack.package import *
 
 # Spack hashes this file but not the helper, so the helper's digest stands here in its place.
 # `make digest` rewrites it.
-HELPER_DIGEST = "21f99fb9f3bdd01327ce3b9bb486e70254e04444fea0a4d2021ead556aee93c2"
+HELPER_DIGEST = "2c6dc858d1d74268ac2bfd17d1390cd36120687649c9a90e2c34c4d593a59aeb"
 
 RDMA = ("verbs", "rdmacm", "rc", "ud", "dc", "mlx5_dv")
 # The UCXs that lack a part of RDMA. Each names only the first, or Spack would refuse six times.
