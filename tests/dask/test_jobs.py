@@ -155,7 +155,7 @@ def test_a_job_sees_its_own_modules_and_no_other_user_gets_in(cluster, submit, t
     )
     # The intruder's attempts are logged, as by Dask's own tls://.
     lines = [line for line in output.splitlines() if "TLS handshake failed" not in line]
-    assert lines[2:-1] == []
+    assert len(lines) == 3 and "tls+ucx: UCX" not in output
 
 
 @pytest.mark.sweep
